@@ -25,27 +25,28 @@ impl Log {
     }
 
     /// What has been printed since this was last asked. A worker prints nothing between requests, so none is lost.
-    pub fn take(&self) -> String {
-        let output = self.read();
+    pub fn take(&self) -> io::Result<String> {
+        let output = self.read()?;
         if !output.is_empty() {
-            let _ = self.0.set_len(0);
+            self.0.set_len(0)?;
         }
-        output
+        Ok(output)
     }
 
     /// Whether the worker is importing or building, or has been since `seen` builds had ended.
-    pub fn has_built(&self, seen: &mut usize) -> bool {
-        let output = self.read();
+    pub fn has_built(&self, seen: &mut usize) -> io::Result<bool> {
+        let output = self.read()?;
         let ended = output.matches(BUILT_MARK).count();
-        std::mem::replace(seen, ended) < ended || output.rfind(BUILDING_MARK) > output.rfind(BUILT_MARK)
+        Ok(std::mem::replace(seen, ended) < ended || output.rfind(BUILDING_MARK) > output.rfind(BUILT_MARK))
     }
 
     /// However much the user's code prints, it hides no report.
-    fn read(&self) -> String {
+    fn read(&self) -> io::Result<String> {
         let (mut kept, mut room) = (String::new(), [MOST_KEPT; 2]);
         // The worker may be printing still, and for ever.
-        let so_far = ReadAt(&self.0, 0).take(self.0.metadata().map_or(0, |file| file.len()));
-        for line in BufReader::new(so_far).split(b'\n').map_while(Result::ok) {
+        let so_far = ReadAt(&self.0, 0).take(self.0.metadata()?.len());
+        for line in BufReader::new(so_far).split(b'\n') {
+            let line = line?;
             let line = String::from_utf8_lossy(&line);
             let room = &mut room[usize::from(line.contains(MARK) || line.contains(sanitizer::PREFIX))];
             if *room > 0 {
@@ -53,7 +54,7 @@ impl Log {
                 kept.extend([&line, "\n"]);
             }
         }
-        kept
+        Ok(kept)
     }
 }
 

@@ -84,19 +84,19 @@ impl Worker {
                     "a {} worker did not start ({}){hint}{}",
                     self.environment.clone(),
                     self.end(),
-                    last_words(&self.log.take())
+                    last_words(&self.log.take()?)
                 );
             }
         }
         self.socket = Some(BufReader::new(self.listener.accept()?.0));
         match self.receive(START_LIMIT) {
             Ok(Reply::Ready(devices)) => self.devices = devices,
-            Ok(Reply::Failed(reason)) => bail!("{reason}{}", last_words(&self.log.take())),
+            Ok(Reply::Failed(reason)) => bail!("{reason}{}", last_words(&self.log.take()?)),
             _ => bail!(
                 "a {} worker did not reach its device ({}){}",
                 self.environment.clone(),
                 self.end(),
-                last_words(&self.log.take())
+                last_words(&self.log.take()?)
             ),
         }
         Ok(true)
@@ -121,7 +121,7 @@ impl Worker {
                     Err(error)
                         if error.kind() == io::ErrorKind::WouldBlock
                             && started.elapsed() < BUILD_LIMIT
-                            && self.log.has_built(&mut builds_seen) => {}
+                            && self.log.has_built(&mut builds_seen)? => {}
                     waited => break waited.map(drop),
                 }
             }

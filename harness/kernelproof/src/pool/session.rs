@@ -91,7 +91,7 @@ impl<'c> Session<'c> {
         let Environment::Sanitizer(tool) = self.spec.environment else { return Ok(()) };
         worker.send(&Request::Canary);
         let reply = worker.receive(BACKSTOP);
-        let output = worker.log.take();
+        let output = worker.log.take()?;
         if let Ok(Reply::Failed(reason)) = &reply {
             bail!("{tool} cannot run a kernel: {reason}{}", last_words(&output));
         }
@@ -140,7 +140,7 @@ impl<'c> Session<'c> {
         let (environment, case) = (self.spec.environment.clone(), self.case);
         let worker = self.worker()?;
         let reply = worker.receive(if environment.is_virtual() { BACKSTOP } else { limit });
-        let output = worker.log.take();
+        let output = worker.log.take()?;
         let outputs: Vec<&str> = output.split(NEXT_MARK).collect();
         let lost = |outcome| [vec![None; outputs.len() - 1], vec![Some(outcome)]].concat();
         let mut outcomes = match reply {
