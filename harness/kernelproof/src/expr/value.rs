@@ -4,14 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::base::dtype::DType;
 use crate::base::number::Number;
 use crate::base::text::join;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "a number, true, false, a word or a list of those")]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
 pub enum Value {
     Int(i64),
     Float(f64),
@@ -77,6 +77,38 @@ impl Value {
 
     fn described(&self) -> String {
         if matches!(self, Value::List(_)) { "a list".to_owned() } else { format!("`{self}`") }
+    }
+}
+
+/// A derived one would make an error message for each form that it tries, and a list has thousands of members.
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = Value;
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a number, true, false, a word or a list of those")
+            }
+            fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+                Ok(Value::Int(value))
+            }
+            fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+                Ok(value.try_into().map_or(Value::Float(value as f64), Value::Int))
+            }
+            fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+                Ok(Value::Float(value))
+            }
+            fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+                Ok(Value::Bool(value))
+            }
+            fn visit_str<E>(self, word: &str) -> Result<Value, E> {
+                Ok(Value::Word(word.into()))
+            }
+            fn visit_seq<A: de::SeqAccess<'de>>(self, members: A) -> Result<Value, A::Error> {
+                Deserialize::deserialize(de::value::SeqAccessDeserializer::new(members)).map(Value::List)
+            }
+        }
+        deserializer.deserialize_any(Visitor)
     }
 }
 
