@@ -1,11 +1,12 @@
-// A CUDA driver whose memory is the host's and whose only kernels are those of cases/scale.cu, for f32.
+// A CUDA driver whose memory is the host's and whose only kernels are `carry` and those of cases/scale.cu, for f32.
 // ci/bench/host adds a function that just succeeds for every other entry point.
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #define GRANULE (2ul << 20)
-enum { KERNEL = 1, REFERENCE };
+enum { KERNEL = 1, REFERENCE, CARRY };
 
 static __thread void* current;
 
@@ -31,7 +32,7 @@ int cuDevicePrimaryCtxRetain(void** context) { return *context = &current, 0; }
 int cuCtxGetCurrent(void** context) { return *context = current, 0; }
 int cuCtxSetCurrent(void* context) { return current = context, 0; }
 int cuModuleGetFunction(intptr_t* function, void* module, const char* name) {
-    return *function = strstr(name, "reference") ? REFERENCE : KERNEL, 0;
+    return *function = strstr(name, "reference") ? REFERENCE : strstr(name, "carry") ? CARRY : KERNEL, 0;
 }
 
 int cuMemAddressReserve(uintptr_t* address, size_t bytes) {
@@ -39,10 +40,15 @@ int cuMemAddressReserve(uintptr_t* address, size_t bytes) {
     return *address = ((uintptr_t)start + GRANULE - 1) / GRANULE * GRANULE, start == MAP_FAILED ? 2 : 0;
 }
 int cuMemMap(void* address, size_t bytes) { return mprotect(address, bytes, PROT_READ | PROT_WRITE); }
-int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes) { return memcpy(to, from, bytes), 0; }
-int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes) { return memcpy(to, from, bytes), 0; }
+int cuMemHostAlloc(void** start, size_t bytes) { return *start = malloc(bytes), 0; }
+int cuMemHostGetDevicePointer_v2(void** address, void* start) { return *address = start, 0; }
 
 int cuLaunchKernel(intptr_t function, int gx, int gy, int gz, int bx, int by, int bz, int shared, void* stream, void** params) {
+    if (function == CARRY) {
+        const struct { void *from, *to; size_t bytes; }* parcels = *(void**)params[0];
+        for (int i = 0; i < gx; ++i) memcpy(parcels[i].to, parcels[i].from, parcels[i].bytes);
+        return 0;
+    }
     const float *x = *(float**)params[0], factor = function == KERNEL ? *(float*)params[2] : *(double*)params[2];
     float* y = *(float**)params[1];
     for (int64_t i = 0, n = *(int64_t*)params[3]; i < n; ++i) y[i] = factor * x[i];

@@ -50,11 +50,11 @@ impl FromStr for DeviceChoice {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Device {
-    /// With the UUID of another GPU, if there is one, for the promises that need two.
+    /// With another GPU, if there is one, for the promises that need two.
     Gpu {
         ordinal: usize,
         info: DeviceInfo,
-        peer: Option<String>,
+        peer: Option<&'static DeviceInfo>,
     },
     Virtual(u32),
 }
@@ -64,7 +64,7 @@ pub fn devices(choices: &[DeviceChoice], virtual_archs: &[u32]) -> Result<Vec<De
     static GPUS: LazyLock<Result<Vec<DeviceInfo>, String>> = LazyLock::new(gpus);
     let real = || -> Vec<Device> {
         let all = GPUS.as_deref().unwrap_or_default();
-        let peer = |ordinal: usize| (all.len() > 1).then(|| all[(ordinal + 1) % all.len()].uuid.clone());
+        let peer = |ordinal: usize| (all.len() > 1).then(|| &all[(ordinal + 1) % all.len()]);
         all.iter()
             .enumerate()
             .map(|(ordinal, info)| Device::Gpu { ordinal, info: info.clone(), peer: peer(ordinal) })
@@ -136,6 +136,10 @@ impl Device {
         if let Device::Gpu { info, .. } = self { Some(&info.uuid) } else { None }
     }
 
+    pub(super) fn peer(&self) -> Option<&DeviceInfo> {
+        if let Device::Gpu { peer, .. } = self { *peer } else { None }
+    }
+
     /// Busy neighbours make every round trip to a GPU some twenty-five times slower, so processes take turns.
     pub fn take_turn(&self) -> Result<Option<std::fs::File>> {
         let lock = |uuid| crate::base::files::lock(&std::env::temp_dir().join(format!("kernelproof-{uuid}.lock")));
@@ -152,15 +156,19 @@ impl Device {
 
     /// A virtual machine whose first device is as like this one as can be, and whose second is of another architecture.
     pub(super) fn twin(&self) -> Environment {
+        Environment::Virtual(self.twin_archs().into())
+    }
+
+    pub(super) fn twin_archs(&self) -> [u32; 2] {
         let modelled = Arch::all().into_iter().rfind(|arch| arch.0 <= self.arch()).map_or(DEFAULT_ARCH, |arch| arch.0);
-        Environment::Virtual(vec![modelled, if modelled == 80 { 90 } else { 80 }])
+        [modelled, if modelled == 80 { 90 } else { 80 }]
     }
 
     /// A worker that sees this device first and one other, or those of the two that `order` lists.
     pub(super) fn spec(&self, environment: Environment, order: &[usize]) -> Spec {
         let both: Vec<&str> = match self {
             Device::Gpu { info, peer, .. } if !environment.is_virtual() => {
-                [&info.uuid].into_iter().chain(peer).map(String::as_str).collect()
+                [info].into_iter().chain(*peer).map(|gpu| gpu.uuid.as_str()).collect()
             }
             _ => vec!["0", "1"],
         };

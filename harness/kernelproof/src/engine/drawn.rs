@@ -20,8 +20,6 @@ pub const INSTRUCTIONS: u64 = 50_000_000;
 /// In the `ci` profile: how many examples are kept for the sanitizers and the promises, and of what cost at most.
 const REUSED: usize = 400;
 const REUSED_COST: u64 = 20_000;
-/// Natively, the most examples in one request. On the virtual GPU each outcome guides the draws, so there it is one.
-const BATCH: usize = 64;
 
 pub type Waiting<'c> = VecDeque<Result<Example<'c>, Invalid>>;
 
@@ -45,7 +43,6 @@ impl<'c> Run<'c> {
         count: Option<usize>,
     ) -> Result<(), Halt> {
         let (home, mut progress) = (self.lab.home(), Progress::default());
-        let widest = if home == Environment::Native { BATCH } else { 1 };
         if waiting.is_empty() {
             waiting.push_back(drawer.next());
         }
@@ -53,15 +50,14 @@ impl<'c> Run<'c> {
             if let Some(Err(invalid)) = waiting.front() {
                 return Err(invalid.clone().into());
             }
-            // The first examples go alone, so that a failure among them waits for no other's build.
-            let width = widest.min(room).min(progress.done + 1);
+            let width = self.lab.width(&home).min(room);
             let examples = waiting.iter().map_while(|example| example.as_ref().ok().filter(|own| self.fits(own)));
             let orders =
                 examples.take(width).zip(progress.done..).map(|(own, done)| (own, self.order(own, done, &home)));
             let batch = Vec::from_iter(orders);
             let wants = Vec::from_iter(batch.iter().map(|(_, order)| order.wants));
             let running = (!batch.is_empty()).then(|| self.lab.begin(batch, &home)).transpose()?;
-            while waiting.len() < 2 * widest {
+            while waiting.len() < (2 * width).min(room + 1) {
                 waiting.push_back(drawer.next());
             }
             let too_large = || Ok(vec![Some(Outcome { stop: Some(Stop::TooLarge), ..Outcome::default() })]);

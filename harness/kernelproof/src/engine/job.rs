@@ -123,6 +123,15 @@ impl Job {
         })
     }
 
+    /// On a real GPU, builds its programs before its turn. What cannot be built is reported in that turn.
+    pub(super) fn build_ahead(&self, settings: &Settings, is_wanted: &dyn Fn() -> bool) {
+        let settings = &settings.narrowed(&self.build, self.round);
+        if let (Ok(case), Device::Gpu { info, .. }, None) = (&*self.case, &self.device, self.skip_reason(settings)) {
+            let _ = Run::new(&self.found.name, Lab::new(case, &self.device, settings), info, settings)
+                .build_ahead(is_wanted);
+        }
+    }
+
     pub fn run(&self, settings: &Settings, registry: &Registry) -> CaseResult {
         let settings = &settings.narrowed(&self.build, self.round);
         let mut result = CaseResult { seed: settings.seed, ..self.blank_result() };

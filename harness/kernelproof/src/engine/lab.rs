@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,12 +14,15 @@ use crate::base::device::DeviceInfo;
 use crate::base::files::shown;
 use crate::base::finding::{Finding, Kind, Site};
 use crate::case::Case;
-use crate::compile::{Builder, Target};
+use crate::compile::{Builder, Program, Target};
 use crate::draw::cost;
 use crate::example::Example;
 use crate::pool::{Limit, Order, Session, Spec};
 use crate::worker::Scale;
 use crate::worker::protocol::{Environment, Outcome, Wants};
+
+/// The most examples in one request.
+const WIDEST: usize = 128;
 
 pub struct Lab<'c> {
     pub case: &'c Case,
@@ -28,6 +32,8 @@ pub struct Lab<'c> {
     /// Where examples run on a real GPU.
     on_gpu: Environment,
     sessions: HashMap<Spec, Session<'c>>,
+    /// How many examples the last request got through.
+    pace: usize,
 }
 
 /// Examples that have been begun.
@@ -43,7 +49,15 @@ impl<'c> Lab<'c> {
         let builder = Builder::new(settings.compiler(), settings.options.clone(), settings.profile != Profile::Ci);
         let always = settings.sanitizer == SanitizerMode::Always;
         let on_gpu = if always { Environment::Sanitizer(Tool::Memcheck) } else { Environment::Native };
-        Lab { on_gpu, case, device, builder, effort: settings.profile.effort() as u64, sessions: HashMap::new() }
+        Lab {
+            on_gpu,
+            case,
+            device,
+            builder,
+            effort: settings.profile.effort() as u64,
+            sessions: HashMap::new(),
+            pace: 0,
+        }
     }
 
     /// Where the device's own examples run.
@@ -93,6 +107,12 @@ impl<'c> Lab<'c> {
         self.finish(running)?.pop().flatten().context("a worker gave no outcome")
     }
 
+    /// How many examples the next request should have. It starts low, so that an early failure waits for no other
+    /// example's build, and stays low while they are slow. On the virtual GPU each outcome guides the next draw.
+    pub fn width(&self, environment: &Environment) -> usize {
+        if environment.is_virtual() { 1 } else { (2 * self.pace).clamp(1, WIDEST) }
+    }
+
     /// Hands a worker examples that all have the same conditions. One request for many spares a round trip for each.
     pub fn begin(&mut self, batch: Vec<(&Example, Order)>, environment: &Environment) -> Result<Running> {
         let conditions = batch.first().map(|(example, _)| example.recipe.conditions.clone()).unwrap_or_default();
@@ -107,13 +127,15 @@ impl<'c> Lab<'c> {
                 true => self.builder.program(example, target),
                 false => self.builder.program(&Example::new(self.case, &device, &example.recipe)?, target),
             };
-            let unfit = program.as_ref().ok().and_then(|program| program.as_ref()?.unfit.clone());
+            let unfit = |program: &Option<Arc<Program>>| program.as_ref()?.unfit.clone();
             // An example that cannot run has its turn after those before it.
-            let program = match unfit {
-                _ if !tasks.is_empty() && (program.is_err() || unfit.is_some()) => break,
-                Some(why) => return Ok(Running::Unfit(why)),
-                None => program?,
-            };
+            if !tasks.is_empty() && !program.as_ref().is_ok_and(|program| unfit(program).is_none()) {
+                break;
+            }
+            let program = program?;
+            if let Some(why) = unfit(&program) {
+                return Ok(Running::Unfit(why));
+            }
             limit = limit.max(order.limit.time);
             tasks.push(session.task(&example.recipe, program.as_ref(), order)?);
         }
@@ -129,6 +151,7 @@ impl<'c> Lab<'c> {
                 vec![Some(Outcome { findings: vec![Finding::new(Kind::NoImage, why)], ..Outcome::default() })]
             }
         };
+        self.pace = outcomes.len();
         for finding in outcomes.iter_mut().flatten().flat_map(|outcome| &mut outcome.findings) {
             [&mut finding.site].into_iter().chain(&mut finding.other).for_each(|site| self.keep_users_lines(site));
         }

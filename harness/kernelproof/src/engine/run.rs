@@ -55,7 +55,7 @@ impl<'c> Run<'c> {
     /// With `only`, that example takes the place of every other.
     pub fn all(&mut self, only: Option<Example<'c>>) -> Result<(), Halt> {
         self.warm_up()?;
-        self.foresee()?;
+        self.foresee();
         if let Some(example) = only {
             let environment = self.lab.environment_for(&example);
             let wants = Wants { gradient: true, ..self.wants() };

@@ -10,7 +10,7 @@ use super::{SanitizerMode, sanitizer_problem};
 use crate::base::check::Tool;
 use crate::draw::cost;
 use crate::example::Example;
-use crate::pool::sanitizer_path;
+use crate::pool::{Order, sanitizer_path};
 use crate::worker::protocol::{Environment, Wants};
 
 /// In the `ci` profile: how many examples each tool gets, and of what cost at most. They slow a launch 5 to 250 times.
@@ -61,11 +61,28 @@ impl<'c> Run<'c> {
         Ok(())
     }
 
-    fn under_tool(&mut self, tool: Tool, examples: Vec<&Example<'c>>) -> Result<(), Halt> {
+    fn under_tool(&mut self, tool: Tool, mut examples: Vec<&Example<'c>>) -> Result<(), Halt> {
         let (environment, started) = (Environment::Sanitizer(tool), Instant::now());
         let mut done = 0;
-        for example in examples {
-            done += usize::from(self.check(example, &environment, Wants::default(), None)?.is_some());
+        // Neighbours in size can use each other's allocations, which a sanitizer makes slow.
+        examples.sort_by_key(|example| (example.tensors.len(), cost(example)));
+        while !examples.is_empty() {
+            let order = |example| (example, Order::new(Wants::default(), self.lab.limit(example, &environment)));
+            let alike = examples.iter().take_while(|own| own.recipe.conditions == examples[0].recipe.conditions);
+            let batch = alike.take(self.lab.width(&environment)).copied().map(order).collect();
+            let running = self.lab.begin(batch, &environment)?;
+            let outcomes = self.lab.finish(running)?;
+            let mut again = Vec::new();
+            for (example, outcome) in examples.drain(..outcomes.len()).zip(outcomes) {
+                match outcome {
+                    Some(outcome) => {
+                        done +=
+                            usize::from(self.judge(example, &environment, Wants::default(), None, outcome)?.is_some())
+                    }
+                    None => again.push(example),
+                }
+            }
+            examples.splice(..0, again);
         }
         self.lab.session(&environment, &[]).vouch()?;
         self.tally

@@ -107,7 +107,8 @@ impl Sweep {
         let schedule = Schedule::new(&self.jobs, self.shard, self.settings.deadline, &self.kept);
         let state = Mutex::new((schedule, Totals::from_iter(self.kept.iter().cloned())));
         let state = || state.lock().unwrap_or_else(PoisonError::into_inner);
-        let lanes = engine::in_lanes(&self.jobs, |gpu| -> Result<()> {
+        let due = |job| self.shard.first_round(job) == 0;
+        let lanes = engine::in_lanes(&self.jobs, due, &self.settings, |gpu| -> Result<()> {
             loop {
                 let Some((position, job)) = state().0.next(gpu) else { return Ok(()) };
                 report(Event::Started(&job));

@@ -2,6 +2,7 @@
 //!
 //! A device fault ruins a process for good, so kernels run nowhere else.
 
+mod batch;
 mod check;
 mod device;
 mod launch;

@@ -10,7 +10,7 @@ use super::protocol::{Environment, Outcome, Stop, Task};
 use crate::base::check::{Check, Tool};
 use crate::base::finding::{Finding, Kind};
 use crate::base::text::{bytes, count};
-use crate::case::{Case, Launcher, Promise};
+use crate::case::{Launcher, Promise};
 use crate::example::{Example, mix};
 
 /// What a task is run with.
@@ -43,14 +43,12 @@ impl Bench<'_> {
     }
 }
 
-pub fn example(bench: Bench, case: &Case) -> Outcome {
+pub fn example(bench: Bench, example: &Example) -> Outcome {
     let mut outcome = Outcome::default();
-    let result = (bench.machine.device(bench.task.recipe.conditions.data_device))
-        .and_then(|device| Ok(Example::new(case, &bench.machine.infos[device.context.ordinal()], &bench.task.recipe)?))
-        .and_then(|example| match &bench.task.baseline {
-            Some(baseline) => super::versus::run(bench, &example, baseline, &mut outcome),
-            None => Run { bench, example: &example, outcome: &mut outcome }.all(),
-        });
+    let result = match &bench.task.baseline {
+        Some(baseline) => super::versus::run(bench, example, baseline, &mut outcome),
+        None => Run { bench, example, outcome: &mut outcome }.all(),
+    };
     outcome.stop = result.err();
     outcome.findings.sort_by_key(|finding| finding.kind);
     outcome.edges = bench.machine.edges_reached();
@@ -129,7 +127,7 @@ impl<'a> Run<'a, '_> {
     pub fn attempt(&mut self, attempt: u64) -> Result<Attempt<'a>, Stop> {
         let (Bench { machine, registry, program, .. }, example) = (self.bench, self.example);
         let (case, conditions) = (example.case, &example.recipe.conditions);
-        let stage = Stage::new(machine, example, Purpose::Launch { attempt })?;
+        let mut stage = Stage::new(machine, example, Purpose::Launch { attempt })?;
         let _late = if conditions.late { stage.make_inputs_late()? } else { Vec::new() };
         let is_host_code = !matches!(case.launch, Launcher::Inline(_));
         let before = if is_host_code { machine.live_allocations() } else { Vec::new() };
@@ -140,7 +138,7 @@ impl<'a> Run<'a, '_> {
         if conditions.late {
             stage.consume_outputs();
         }
-        let settled = machine.settle(launched.as_ref().map_or("the launch", |launched| &launched.what));
+        let settled = stage.settle(&case.launch, launched.as_ref().map_or("the launch", |launched| &launched.what));
         self.outcome.launched |=
             settled.launches.map_or(is_host_code || !example.launch.is_empty(), |launches| launches > 0);
         self.outcome.instructions += settled.instructions;

@@ -4,19 +4,15 @@ use std::io::BufReader;
 use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
-use std::time::{Duration, Instant};
 use std::{env, process, thread};
 
 use anyhow::{Context, Result};
 
+use super::batch;
 use super::device::Machine;
 use super::launch::{Loaded, Registry};
-use super::protocol::{self, NEXT_MARK, Reply, Request, SOCKET_VARIABLE};
-use super::run::{self, Bench};
+use super::protocol::{self, Reply, Request, SOCKET_VARIABLE};
 use crate::case::Case;
-
-/// No further task of a request is begun after this, so that the time limit of a request is that of one example.
-const LONGEST_BATCH: Duration = Duration::from_millis(20);
 
 /// Never returns in a worker process, and does nothing in any other.
 pub fn serve_if_worker(registry: &Registry) {
@@ -68,18 +64,7 @@ fn serve(socket: &UnixStream, registry: &Registry) -> Result<()> {
                 continue;
             }
             Request::Run(tasks) => {
-                let (case, started, mut outcomes) = (case.as_ref().context("no case")?, Instant::now(), Vec::new());
-                for task in &tasks {
-                    let [program, old_program] = [task.program, task.old_program].map(|at| Some(&programs[at?]));
-                    let outcome = run::example(Bench { machine: &machine, registry, program, old_program, task }, case);
-                    let goes_on = outcome.has_passed() && !outcome.ruined && started.elapsed() < LONGEST_BATCH;
-                    outcomes.push(outcome);
-                    if !goes_on || outcomes.len() == tasks.len() {
-                        break;
-                    }
-                    println!("{NEXT_MARK}");
-                }
-                Reply::Outcomes(outcomes)
+                Reply::Outcomes(batch::run(&machine, registry, &programs, case.as_ref().context("no case")?, &tasks))
             }
             Request::Canary => {
                 machine.run_canary()?;

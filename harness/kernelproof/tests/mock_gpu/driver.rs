@@ -7,14 +7,15 @@ use std::{env, fs};
 use kernelproof_vgpu as vgpu;
 use libloading::os::unix::Library;
 
-/// Small, so that no example is too large to simulate.
-const MEMORY: u64 = 96 << 20;
+/// The device's memory in MiB. Unless this is set it is small, so that no example is too large to simulate.
+pub const MEMORY: &str = "MOCK_MEMORY";
 /// What the harness leaves unmapped on each side of a mapping.
 const MOAT: u64 = 64 << 30;
 const OUT_OF_MEMORY: c_int = 2;
 
 pub fn install() {
-    vgpu::install(vgpu::Config { memory: MEMORY, ..Default::default() }).unwrap();
+    let memory = env::var(MEMORY).map_or(96, |text| text.parse().unwrap()) << 20;
+    vgpu::install(vgpu::Config { memory, ..Default::default() }).unwrap();
     vgpu::configure(vgpu::Settings { max_instructions: u64::MAX, checks: false, ..Default::default() });
     for name in ["cuMemCreate", "cuMemRelease", "cuMemSetAccess", "cuMemUnmap"] {
         replace(name, succeed as _);

@@ -14,9 +14,10 @@ mod sanitizer;
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::ExitCode;
+use std::rc::Rc;
 use std::{env, fs};
 
-use kernelproof::cudarc::driver::{LaunchConfig, PushKernelArg};
+use kernelproof::cudarc::driver::{CudaFunction, LaunchConfig, PushKernelArg};
 use kernelproof::{Call, Result};
 use libtest_mimic::{Arguments, Trial};
 
@@ -64,9 +65,13 @@ fn launched_by(name: &str, project: Project) -> Project {
     project
 }
 
+fn kernel(call: &Call) -> Result<Rc<CudaFunction>> {
+    call.cached(|context, image| Ok(context.load_module(image)?.load_function("_Z5twicePfS_i")?))
+}
+
 /// What those launchers do in the end.
 fn launch(call: &Call) -> Result {
-    let kernel = call.cached(|context, image| Ok(context.load_module(image)?.load_function("_Z5twicePfS_i")?))?;
+    let kernel = kernel(call)?;
     let (x, y, n) = (call.tensor("x")?.address(), call.tensor("y")?.address(), call.var::<u32>("n")?);
     // SAFETY: the arguments are those of `twice`.
     unsafe { call.stream().launch_builder(&kernel).arg(&x).arg(&y).arg(&n).launch(LaunchConfig::for_num_elems(n)) }?;
@@ -88,7 +93,8 @@ fn main() -> ExitCode {
             driver::install();
             sanitizer::attach();
         }
-        return kernelproof::Suite::new().launcher("chatty", sanitized::chatty).launcher("frail", native::frail).main();
+        let suite = kernelproof::Suite::new().launcher("chatty", sanitized::chatty).launcher("frail", native::frail);
+        return suite.launcher("dangling", sanitized::dangling).reference("copy", native::copy_reference).main();
     }
     let trial = |&(name, test): &(&str, fn())| {
         Trial::test(name, move || {

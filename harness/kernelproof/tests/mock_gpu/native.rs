@@ -1,9 +1,10 @@
 //! Fenced memory, and examples that never pass through the host.
 
-use kernelproof::{Call, Result};
+use kernelproof::{Call, Host, Result};
 use serde_json::json;
 
 use crate::common::Ran;
+use crate::driver::MEMORY;
 use crate::{launch, launched_by, project};
 
 crate::tests! {
@@ -12,6 +13,8 @@ crate::tests! {
     a_write_beside_a_buffer_shows_in_its_guard,
     an_assertion_is_a_trap_at_its_line,
     a_large_example_is_filled_and_checked_on_the_device,
+    every_byte_reaches_the_device_and_comes_back_whatever_its_alignment,
+    a_list_may_outnumber_the_fences_and_outweigh_the_pinned_memory,
     a_size_that_does_not_fit_is_listed,
     each_outcome_belongs_to_its_own_example,
     a_worker_that_is_lost_among_many_examples_blames_the_right_one,
@@ -49,6 +52,53 @@ fn a_large_example_is_filled_and_checked_on_the_device() {
     large("").exits(0);
     large("if (i == n - 1) y[i] += 1;").exits(1).says("mismatch: y[600000] is");
     large("if (i == n - 1) x[i] = 77;").exits(1).says("input-modified: x[600000] was changed");
+}
+
+/// Copies bytes. Its reference is on the host, so that it shares no mistake in moving them.
+pub fn copy_reference(host: &mut Host) -> Result {
+    let mut pairs = host.members("x")?.into_iter().zip(host.members("y")?);
+    pairs.try_for_each(|(x, y)| host.set_integers(&y, host.integers(&x)?))
+}
+
+fn copies(fault: &str, vars: &str, examples: usize) -> Ran {
+    let mut project = project("", "");
+    let source = format!(
+        "__global__ void copy(unsigned char* const* xs, unsigned char* const* ys, const long long* lens) {{
+    unsigned char *x = xs[blockIdx.x], *y = ys[blockIdx.x];
+    for (int n = lens[blockIdx.x], i = threadIdx.x; i < n; i += blockDim.x) {{
+        y[i] = x[i];
+        {fault}
+    }}
+}}"
+    );
+    let case = format!(
+        "source: twice.cu
+vars: {{{vars}}}
+args:
+  x: {{list: count, dtype: u8, shape: [len], align: 1}}
+  y: {{list: count, dtype: u8, shape: [len], align: 1, role: out}}
+launch: copy<<<count, 256>>>(x, y, len)
+reference: {{rust: copy}}
+"
+    );
+    project.write("twice.cu", &source);
+    project.write("twice.yaml", &case);
+    project.set(MEMORY, "1024").run(&format!("--device gpu --sanitizer off --snapshots off --examples {examples}"))
+}
+
+fn every_byte_reaches_the_device_and_comes_back_whatever_its_alignment() {
+    let sizes = "count: 1..=3, len: {each: count, in: 0..=9000}";
+    copies("", sizes, 300).exits(0);
+    copies("if (i == 0) y[i] ^= 1;", sizes, 50).exits(1).says("mismatch: y[0][0] is");
+    copies("if (i == 4096) x[i] ^= 1;", sizes, 50).exits(1).says("input-modified: x[").says("][4096] was changed");
+    copies("if (i == n - 1 && n % 16 == 3) y[i] ^= 1;", sizes, 100).exits(1).says("[2] is");
+}
+
+fn a_list_may_outnumber_the_fences_and_outweigh_the_pinned_memory() {
+    let sizes = "count: [110], len: {each: count, in: [40001]}";
+    copies("", sizes, 2).exits(0);
+    let past_the_last = "if (blockIdx.x == 109 && i == 0) y[n] = 0;";
+    copies(past_the_last, sizes, 2).exits(1).says("on gpu:0: write just past the end of `y[109]`");
 }
 
 fn a_size_that_does_not_fit_is_listed() {

@@ -1,13 +1,19 @@
 //! A sanitizer's findings reach the report, and one that cannot be trusted gives no pass.
 
+use std::sync::Mutex;
+
+use kernelproof::cudarc::driver::{LaunchConfig, PushKernelArg};
 use kernelproof::{Call, Result};
+use serde_json::json;
 
 use crate::sanitizer::TROUBLE;
-use crate::{launch, launched_by, project};
+use crate::{kernel, launch, launched_by, project};
 
 crate::tests! {
     every_tool_passes_a_correct_kernel,
     a_finding_that_only_a_tool_sees_fails_the_case,
+    a_report_among_many_examples_belongs_to_its_own,
+    memory_of_an_earlier_example_is_out_of_bounds,
     a_tool_that_is_missing_or_refuses_the_device_is_no_pass,
     a_tool_that_falls_silent_or_dies_is_no_pass,
     a_report_is_not_lost_behind_a_launchers_own_output,
@@ -31,6 +37,34 @@ fn a_finding_that_only_a_tool_sees_fails_the_case() {
         let ran = project.run(RUN).exits(1).says("--> twice.cu:4");
         assert_eq!(ran.finding()["found_by"], tool);
     }
+}
+
+fn a_report_among_many_examples_belongs_to_its_own() {
+    let project = project("if (i == n && n == 33) ((volatile float*)x)[i];", SIZES);
+    for mode in ["require", "always"] {
+        let ran = project.run(&format!("--device gpu --snapshots off --examples 100 --sanitizer {mode}")).exits(1);
+        let finding = ran.finding();
+        assert_eq!((&finding["found_by"], &finding["vars"]), (&json!("memcheck"), &json!({"n": 33})), "{finding}");
+    }
+}
+
+/// Also reads an input of the last call, if that had another size. Natively that memory stays mapped.
+pub fn dangling(call: &Call) -> Result {
+    static LAST: Mutex<Option<(u64, usize)>> = Mutex::new(None);
+    let (x, y) = (call.tensor("x")?, call.tensor("y")?.address());
+    let last = LAST.lock().unwrap().replace((x.address(), x.len()));
+    if let Some((stale, _)) = last.filter(|(_, len)| *len != x.len() && call.var("dangles").unwrap()) {
+        let (kernel, shape) = (kernel(call)?, LaunchConfig::for_num_elems(1));
+        // SAFETY: the arguments are those of `twice`. The stale one is the fault under test.
+        unsafe { call.stream().launch_builder(&kernel).arg(&stale).arg(&y).arg(&1).launch(shape) }?;
+    }
+    launch(call)
+}
+
+fn memory_of_an_earlier_example_is_out_of_bounds() {
+    let run = |dangles| launched_by("dangling", project("", &format!("n: [4, 8], dangles: [{dangles}]"))).run(RUN);
+    run(false).exits(0);
+    assert_eq!(run(true).exits(1).finding()["found_by"], "memcheck");
 }
 
 fn a_tool_that_is_missing_or_refuses_the_device_is_no_pass() {

@@ -44,10 +44,10 @@ impl<'a> Oracle<'a> {
 
     fn on_device(&self, launcher: &Launcher, steps: &[Step], nudge: Option<&Nudge>) -> Result<Vec<Expected<'a>>, Stop> {
         let Bench { machine, registry, program, .. } = self.bench;
-        let stage = Stage::new(machine, self.example, Purpose::Reference(nudge))?;
+        let mut stage = Stage::new(machine, self.example, Purpose::Reference(nudge))?;
         self.bench.prepare(self.example, launcher, None)?;
         let launched = launch::start(launcher, steps, &stage, program, registry);
-        let settled = machine.settle(launched.as_ref().map_or("it", |launched| &launched.what));
+        let settled = stage.settle(launcher, launched.as_ref().map_or("it", |launched| &launched.what));
         self.instructions.set(self.instructions.get() + settled.instructions);
         let failure = match (settled.stop, settled.findings.into_iter().next(), launched?.returned) {
             (Some(Stop::OutOfTime), ..) => return Err(Stop::ReferenceOutOfTime),

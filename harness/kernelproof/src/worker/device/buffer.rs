@@ -5,6 +5,7 @@ use kernelproof_vgpu as vgpu;
 
 use super::fence::Slot;
 use super::{Device, Machine};
+use crate::base::check::Tool;
 use crate::worker::protocol::{Environment, Stop};
 
 /// Natively, how many bytes beside a buffer are poisoned and checked, where no fence is.
@@ -21,7 +22,9 @@ pub struct Buffer<'m> {
 
 enum Backing {
     Null,
-    Allocation(u64),
+    Virtual,
+    /// With its start and its size.
+    Plain(u64, u64),
     Fenced(Slot),
 }
 
@@ -66,9 +69,11 @@ impl Machine {
         let device = self.device(request.device)?;
         let buffer = |address, guards, backing| Ok(Buffer { device, address, bytes, guards, backing });
         let plain = |guard: u64| -> Result<Buffer, Stop> {
-            // SAFETY: the memory is only ever used through the buffer that owns it.
-            let start = unsafe { result::malloc_sync((guard + offset + bytes + guard) as usize) }?;
-            buffer(start + guard + offset, [guard; 2], Backing::Allocation(start))
+            // Guards need no exact size, and a round one is more often spare.
+            let size = (guard + offset + bytes + guard).next_multiple_of((4 * guard).max(1));
+            let fresh = self.environment == Environment::Sanitizer(Tool::Initcheck);
+            let start = device.spares.borrow_mut().take(size, fresh)?;
+            buffer(start + guard + offset, [guard; 2], Backing::Plain(start, size))
         };
         match self.environment {
             _ if bytes == 0 && request.null_if_empty => buffer(0, [0; 2], Backing::Null),
@@ -84,7 +89,7 @@ impl Machine {
                     contents,
                 };
                 let address = vgpu::allocate(wanted).map_err(|_| Stop::TooLarge)?;
-                buffer(address, [0; 2], Backing::Allocation(address))
+                buffer(address, [0; 2], Backing::Virtual)
             }
             Environment::Native => {
                 let Some(slot) = device.fences.borrow_mut().take(device.context.cu_device(), bytes + 512)? else {
@@ -105,6 +110,11 @@ impl Machine {
 }
 
 impl Buffer<'_> {
+    /// The address and length of the buffer and its guards together.
+    pub(super) fn with_guards(&self) -> (u64, usize) {
+        (self.address - self.guards[0], (self.guards[0] + self.bytes + self.guards[1]) as usize)
+    }
+
     /// The address of `len` bytes from `start`, which may lie in the guards.
     fn inside(&self, start: i64, len: usize) -> Result<u64, Stop> {
         assert!(start >= -(self.guards[0] as i64) && start + len as i64 <= (self.bytes + self.guards[1]) as i64);
@@ -155,8 +165,9 @@ impl Drop for Buffer<'_> {
         let _ = self.device.context.bind_to_thread();
         match std::mem::replace(&mut self.backing, Backing::Null) {
             Backing::Null => {}
-            // SAFETY: the allocation is this buffer's own. After a fault the call fails, and the process is about to end.
-            Backing::Allocation(start) => drop(unsafe { result::free_sync(start) }),
+            // SAFETY: the allocation is this buffer's own.
+            Backing::Virtual => drop(unsafe { result::free_sync(self.address) }),
+            Backing::Plain(start, size) => self.device.spares.borrow_mut().give_back(start, size),
             Backing::Fenced(slot) => self.device.fences.borrow_mut().give_back(slot),
         }
     }

@@ -6,16 +6,40 @@ use kernelproof_vgpu as vgpu;
 
 use super::stage::{Placed, Stage, gaps};
 use super::support::Pattern;
-use super::{Buffer, Data, Written};
+use super::{Buffer, Data, Settled, Written};
 use crate::base::finding::{Finding, Kind};
 use crate::base::text::{count, past_end};
-use crate::case::Role;
+use crate::case::{Launcher, Role};
 use crate::example::Tensor;
-use crate::worker::protocol::Stop;
+use crate::worker::protocol::{Environment, Stop};
 
 impl<'m> Stage<'m, '_> {
+    /// As [`Machine::settle`](super::Machine::settle), for the work of `launcher`.
+    pub fn settle(&mut self, launcher: &Launcher, what: &str) -> Settled {
+        // Inline launches are all on the stream, so one wait serves for them and for the fetch.
+        if matches!(launcher, Launcher::Inline(_)) && self.machine.environment == Environment::Native {
+            // A fault stays with its context, and is reported below.
+            let _ = self.fetch();
+        }
+        self.machine.settle(what)
+    }
+
+    /// Reads back, behind the work on the stream, what was sent from the host. A reference's inputs are not looked at.
+    fn fetch(&mut self) -> Result<(), Stop> {
+        let wanted = self.placed.iter_mut().zip(&self.example.tensors);
+        let wanted = wanted
+            .filter_map(|(placed, tensor)| placed.as_mut().filter(|_| self.is_for_launch || tensor.role.is_output()));
+        let wanted = Vec::from_iter(wanted.filter(|placed| placed.before.is_some() && placed.after.is_none()));
+        if !wanted.is_empty() {
+            let images = self.machine.fetch(&Vec::from_iter(wanted.iter().map(|placed| &placed.buffer)))?;
+            wanted.into_iter().zip(images).for_each(|(placed, image)| placed.after = Some(image));
+        }
+        Ok(())
+    }
+
     /// Reads the outputs back, and reports what changed that should not have: with `untouched`, anything.
     pub fn inspect(mut self, untouched: bool) -> Result<(Vec<Finding>, Vec<Written<'m>>), Stop> {
+        self.fetch()?;
         let (mut findings, mut outputs) = (Vec::new(), Vec::new());
         let tensors = &self.example.tensors;
         let mut owners: Vec<usize> = (0..tensors.len()).collect();
@@ -23,11 +47,9 @@ impl<'m> Stage<'m, '_> {
             owners[input] = if self.placed[output].is_none() { output } else { input };
         }
         for (position, owner) in owners.into_iter().enumerate() {
-            let Some(Placed { buffer, before }) = self.placed[position].take() else { continue };
+            let Some(Placed { buffer, before, after }) = self.placed[position].take() else { continue };
             let (tensor, role) = (&tensors[position], tensors[owner].role);
-            let after =
-                before.as_ref().map(|before| buffer.read(-(buffer.guards[0] as i64), before.len())).transpose()?;
-            let body = buffer.guards[0] as usize..(buffer.guards[0] + buffer.bytes) as usize;
+            let body = body(&buffer);
             findings.extend(self.overrun(tensor, &buffer, after.as_deref())?);
             if role == Role::In || (untouched && role != Role::Scratch) {
                 let images = before
@@ -52,21 +74,15 @@ impl<'m> Stage<'m, '_> {
     }
 
     /// The outputs alone, as of a reference.
-    pub fn into_outputs(self) -> Result<Vec<(usize, Data<'m>)>, Stop> {
+    pub fn into_outputs(mut self) -> Result<Vec<(usize, Data<'m>)>, Stop> {
+        self.fetch()?;
         let tensors = &self.example.tensors;
         let placed = self.placed.into_iter().enumerate().filter(|(position, _)| tensors[*position].role.is_output());
-        let read = |(position, Placed { buffer, before }): (usize, Placed<'m>)| match before {
-            Some(_) => Ok((
-                position,
-                Data::Host(row_major(
-                    &tensors[position],
-                    buffer.read(0, buffer.bytes as usize)?,
-                    0..buffer.bytes as usize,
-                )),
-            )),
-            None => Ok((position, Data::Device(buffer))),
+        let data = |position: usize, Placed { buffer, after, .. }| match after {
+            Some(after) => Data::Host(row_major(&tensors[position], after, body(&buffer))),
+            None => Data::Device(buffer),
         };
-        placed.filter_map(|(position, placed)| Some((position, placed?))).map(read).collect()
+        Ok(placed.filter_map(|(position, placed)| Some((position, data(position, placed?)))).collect())
     }
 
     /// A write to the guards, or to a gap between elements.
@@ -156,6 +172,11 @@ impl<'m> Stage<'m, '_> {
             )
         }))
     }
+}
+
+/// Where a buffer lies in an image of it and its guards.
+fn body(buffer: &Buffer) -> Range<usize> {
+    buffer.guards[0] as usize..(buffer.guards[0] + buffer.bytes) as usize
 }
 
 /// The elements that lie in `body` of a memory image.

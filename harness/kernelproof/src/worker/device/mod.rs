@@ -1,6 +1,7 @@
 //! The devices of a worker, and memory on them. Here alone the three environments differ.
 
 mod buffer;
+mod conveyor;
 mod data;
 mod fence;
 pub mod heap;
@@ -8,6 +9,7 @@ mod inspect;
 mod query;
 mod scale;
 mod simulated;
+mod spares;
 mod stage;
 mod support;
 
@@ -37,6 +39,8 @@ pub struct Machine {
     pub infos: Vec<DeviceInfo>,
     devices: Vec<OnceCell<Device>>,
     support: OnceCell<support::Support>,
+    /// Only natively: a sanitizer would watch its kernel too, at a cost far above a copy's.
+    conveyor: RefCell<Option<conveyor::Conveyor>>,
 }
 
 pub struct Device {
@@ -44,6 +48,7 @@ pub struct Device {
     /// Non-blocking, so that work on the default stream is not ordered with it.
     pub stream: Arc<CudaStream>,
     fences: RefCell<fence::Pool>,
+    spares: RefCell<spares::Spares>,
 }
 
 /// What became of the work given to the devices.
@@ -68,7 +73,7 @@ impl Machine {
         }
         let infos = gpus().map_err(anyhow::Error::msg)?;
         let devices = infos.iter().map(|_| OnceCell::new()).collect();
-        let machine = Machine { environment, infos, devices, support: OnceCell::new() };
+        let machine = Machine { environment, infos, devices, support: OnceCell::new(), conveyor: RefCell::default() };
         machine.device(0)?;
         Ok(machine)
     }
@@ -86,7 +91,7 @@ impl Machine {
             None => {
                 let context = CudaContext::new(ordinal)?;
                 let stream = context.new_stream()?;
-                cell.get_or_init(|| Device { context, stream, fences: RefCell::default() })
+                cell.get_or_init(|| Device { context, stream, fences: RefCell::default(), spares: RefCell::default() })
             }
         };
         device.context.bind_to_thread()?;
@@ -100,6 +105,16 @@ impl Machine {
             .filter_map(OnceCell::get)
             .map(|device| device.context.synchronize())
             .fold(Ok(()), Result::and)
+    }
+
+    /// Frees the memory that waits to be used again, if a sanitizer would take an access to it for a legal one.
+    fn free_spares(&self) -> Result<(), DriverError> {
+        let watched = matches!(self.environment, Environment::Sanitizer(_));
+        for device in self.devices.iter().filter_map(OnceCell::get).filter(|_| watched) {
+            device.context.bind_to_thread()?;
+            device.spares.borrow_mut().free();
+        }
+        Ok(())
     }
 
     /// Waits for the work in progress. `what` names it, should the driver be the only witness of a fault.
@@ -121,6 +136,7 @@ impl Machine {
         let support =
             support::Support::load(self.device(0)?, program).context("cannot load the harness's own kernels")?;
         self.support.get_or_init(|| support);
+        self.conveyor.replace((self.environment == Environment::Native).then(conveyor::Conveyor::new).transpose()?);
         Ok(())
     }
 

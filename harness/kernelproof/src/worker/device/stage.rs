@@ -36,6 +36,8 @@ pub(super) struct Placed<'m> {
     pub buffer: Buffer<'m>,
     /// The memory as it was, guards included; `None` if it is streamed or no one will ask.
     pub before: Option<Vec<u8>>,
+    /// The same after the launch, once it has been fetched.
+    pub after: Option<Vec<u8>>,
 }
 
 impl<'m, 'e> Stage<'m, 'e> {
@@ -62,7 +64,26 @@ impl<'m, 'e> Stage<'m, 'e> {
             let placed = own.then(|| stage.place(position, device, streams && is_streamed(example, tensor), nudge));
             stage.placed.push(placed.transpose()?);
         }
+        machine.free_spares()?;
+        stage.send()?;
         Ok(stage)
+    }
+
+    fn send(&self) -> Result<(), Stop> {
+        let images = self.placed.iter().zip(&self.example.tensors).filter_map(|(placed, tensor)| {
+            let Placed { buffer, before, .. } = placed.as_ref()?;
+            Some(((buffer, before.as_deref()?), tensor))
+        });
+        let (images, tensors): (Vec<_>, Vec<_>) = images.unzip();
+        self.machine.send(&images)?;
+        for ((buffer, _), tensor) in images.into_iter().zip(tensors).filter(|_| self.machine.is_virtual()) {
+            let size = tensor.dtype.size() as u64;
+            let whole = (buffer.bytes > 0).then_some(0..tensor.extent);
+            for run in if tensor.role.is_input() { gaps(tensor) } else { Vec::from_iter(whole) } {
+                vgpu::mark_unwritten(buffer.address + run.start * size, (run.end - run.start) * size);
+            }
+        }
+        Ok(())
     }
 
     /// A NaN that arithmetic does not produce, or an integer that is no plausible index.
@@ -99,7 +120,7 @@ impl<'m, 'e> Stage<'m, 'e> {
         // Poison would count as written for initcheck. Only poison can show that a refusal wrote nothing, though.
         let is_initcheck = machine.environment == Environment::Sanitizer(Tool::Initcheck);
         if (streamed && machine.is_virtual()) || (!is_input && is_initcheck && !self.example.must_refuse) {
-            return Ok(Placed { buffer, before: None });
+            return Ok(Placed { buffer, before: None, after: None });
         }
         if streamed {
             let pattern =
@@ -107,7 +128,7 @@ impl<'m, 'e> Stage<'m, 'e> {
             machine.support()?.fill(&buffer, dtype, &pattern)?;
             buffer.write(-(lead as i64), &self.poisoned(dtype, lead))?;
             buffer.write(buffer.bytes as i64, &self.poisoned(dtype, trail))?;
-            return Ok(Placed { buffer, before: None });
+            return Ok(Placed { buffer, before: None, after: None });
         }
 
         let mut image = self.poisoned(dtype, lead + buffer.bytes + trail);
@@ -119,16 +140,7 @@ impl<'m, 'e> Stage<'m, 'e> {
                 dtype.write(body, tensor.position(index) as usize, self.example.element(tensor, index, nudge)?);
             }
         }
-        buffer.write(-(lead as i64), &image)?;
-        if machine.is_virtual() && buffer.bytes > 0 && !is_input {
-            vgpu::mark_unwritten(buffer.address, buffer.bytes);
-        } else if machine.is_virtual() {
-            let size = dtype.size() as u64;
-            gaps(tensor)
-                .iter()
-                .for_each(|gap| vgpu::mark_unwritten(buffer.address + gap.start * size, (gap.end - gap.start) * size));
-        }
-        Ok(Placed { buffer, before: Some(image) })
+        Ok(Placed { buffer, before: Some(image), after: None })
     }
 
     pub fn buffer(&self, tensor: usize) -> &Buffer<'m> {

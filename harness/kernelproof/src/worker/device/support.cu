@@ -1,5 +1,5 @@
-// The harness's own kernels: filling and checking tensors that are too large for the host, and faults that prove a
-// sanitizer. A dtype is its position in `base/dtype.rs`.
+// The harness's own kernels: moving small tensors, filling and checking those that are too large for the host, and
+// faults that prove a sanitizer. A dtype is its position in `base/dtype.rs`.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
@@ -93,6 +93,24 @@ extern "C" __global__ void compare(const void* got, const void* want, u64 size, 
 // Replaces each index by the element there.
 extern "C" __global__ void gather(const void* data, u64 size, u64* indices, u64 count) {
     EACH(i, count) indices[i] = load(data, size, indices[i]);
+}
+
+// Both ends are equally far from a multiple of 16, and a block has a thread for every 16 bytes.
+struct Parcel {
+    const char* from;
+    char* to;
+    u64 bytes;
+};
+
+// A load from the host takes microseconds, so all are under way before the first store.
+extern "C" __global__ void carry(const Parcel* parcels) {
+    const Parcel parcel = parcels[blockIdx.x];
+    const u64 i = threadIdx.x, head = min(-(u64)parcel.from % 16, parcel.bytes), cells = (parcel.bytes - head) / 16;
+    const u64 loose = i < head ? i : i + 16 * cells;
+    const uint4 cell = i < cells ? ((const uint4*)(parcel.from + head))[i] : uint4{};
+    const char byte = loose < parcel.bytes ? parcel.from[loose] : 0;
+    if (i < cells) ((uint4*)(parcel.to + head))[i] = cell;
+    if (loose < parcel.bytes) parcel.to[loose] = byte;
 }
 
 extern "C" __global__ void delay(u64 cycles) {

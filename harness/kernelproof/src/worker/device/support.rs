@@ -139,6 +139,11 @@ impl Support {
         self.read(&elements)
     }
 
+    /// Each block moves one of the parcels that `table` lists.
+    pub(super) fn carry(&self, table: u64, shape: (u32, u32)) -> Result<(), Stop> {
+        self.launch("carry", shape, &[table])
+    }
+
     /// Keeps the stream busy for some milliseconds.
     pub(super) fn delay(&self) -> Result<(), Stop> {
         self.hold(20_000_000)
