@@ -13,11 +13,5 @@ __global__ void kernel(const float* x, float* y, int cols) {
 }
 
 __global__ void reference(const float* x, float* y, long long rows, long long cols) {
-    EACH(r, rows) {
-        const float* row = x + r * cols;
-        double mean = 0.0, variance = 0.0;
-        for (long long c = 0; c < cols; ++c) mean += (double)row[c] / cols;
-        for (long long c = 0; c < cols; ++c) variance += (row[c] - mean) * (row[c] - mean) / cols;
-        for (long long c = 0; c < cols; ++c) y[r * cols + c] = (row[c] - mean) / sqrt(variance + 1e-5);
-    }
+    layer_norm(x, y, rows, cols);
 }
