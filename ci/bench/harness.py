@@ -4,6 +4,7 @@ Every figure comes from the command line and its JSON report, with builds cached
 """
 
 import argparse
+import functools
 import json
 import os
 import shutil
@@ -40,6 +41,11 @@ def run(suite: str, *arguments: object, snapshots: str = "off") -> Run:
         return Run(seconds, usage.ru_maxrss / 1024, json.loads(Path(report.name).read_text())["results"])
 
 
+@functools.cache
+def scale(suite: str, sanitizer: str, examples: int) -> Run:
+    return run(suite, SCALE, "--device", "gpu:0", "--sanitizer", sanitizer, "--examples", examples)
+
+
 def hypothesis_rate(examples: int = 1000) -> float:
     import cupy
     import numpy
@@ -70,9 +76,9 @@ def rates(suite: str) -> None:
     # Apart, since a child's peak memory starts from its parent's.
     with ProcessPoolExecutor(1) as apart:
         peer = apart.submit(hypothesis_rate).result()
-    [result] = run(suite, SCALE, "--device", "gpu:0", "--sanitizer", "require", "--examples", 30_000).results
-    native = result["examples"] / (result["seconds"] - sum(tool["seconds"] for tool in result["sanitized"].values()))
-    memcheck = result["sanitized"]["memcheck"]["examples"] / result["sanitized"]["memcheck"]["seconds"]
+    # Ours include the workers' start, and under memcheck the usual pass of every tool.
+    native = 100_000 / scale(suite, "off", 100_000).results[0]["seconds"]
+    memcheck = 15_000 / scale(suite, "always", 15_000).results[0]["seconds"]
     figure = f"{native:,.0f}, {native / peer:.1f} times Hypothesis's {peer:.0f}"
     show("examples a second, natively", figure, "30 times", native >= 30 * peer)
     show("under memcheck", f"{memcheck:,.0f}, {memcheck / native:.2f} of native", "a tenth", memcheck >= native / 10)
@@ -109,7 +115,7 @@ def growth(suite: str, most_examples: int) -> None:
         compare("the cases (2 to 20)", run(suite, *copies[:2], *native, 500), run(suite, *copies, *native, 500))
     small, large = (run(suite, HUGE, "--set", f"n={n}", *native, 4) for n in (300_000_000, 3_000_000_000))
     compare("the tensor (3e8 to 3e9)", small, large)
-    small, large = (run(suite, SCALE, *native, examples) for examples in (most_examples // 10, most_examples))
+    small, large = (scale(suite, "off", examples) for examples in (most_examples // 10, most_examples))
     compare(f"the examples (to {most_examples:,})", small, large)
 
 
