@@ -79,6 +79,7 @@ impl Target {
 type Defines = Vec<(String, String)>;
 
 /// The programs of one case. Each is built when an example first needs it.
+#[derive(Clone)]
 pub struct Builder {
     compiler: Compiler,
     /// Beside the case's own.

@@ -60,6 +60,11 @@ impl<'c> Lab<'c> {
         }
     }
 
+    /// With the programs built so far, and workers of its own.
+    pub fn another(&self) -> Lab<'c> {
+        Lab { builder: self.builder.clone(), on_gpu: self.on_gpu.clone(), sessions: HashMap::new(), pace: 0, ..*self }
+    }
+
     /// Where the device's own examples run.
     pub fn home(&self) -> Environment {
         if self.device.uuid().is_some() { self.on_gpu.clone() } else { self.device.twin() }

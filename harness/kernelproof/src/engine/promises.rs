@@ -13,24 +13,24 @@ use crate::worker::protocol::{Outcome, Wants};
 const MOST_MISPLACED: usize = 32;
 const MOST_ALLOCATIONS: u64 = 256;
 
-impl<'c> Run<'c> {
-    pub fn promises(&mut self) -> Result<(), Halt> {
-        let (case, effort) = (self.case, self.settings.profile.effort());
-        let usable = |example: &&Example| !example.must_refuse && example.size() > 0;
-        let least = self.passed.iter().filter(usable).map(cost).min().unwrap_or(0);
-        let recipes: Vec<Recipe> = self
-            .passed
-            .iter()
-            .filter(usable)
-            .filter(|example| cost(example) <= (4 * least).max(5000))
-            .map(|e| e.recipe.clone())
-            .collect();
+/// Of the examples that passed, those worth running again.
+pub fn cheapest(passed: &[Example]) -> Vec<Recipe> {
+    let usable = || passed.iter().filter(|example| !example.must_refuse && example.size() > 0);
+    let most = (4 * usable().map(cost).min().unwrap_or(0)).max(5000);
+    usable().filter(|example| cost(example) <= most).map(|example| example.recipe.clone()).collect()
+}
 
-        if case.launch.takes_stream() {
-            for recipe in recipes.iter().take(8 * effort) {
-                self.under(recipe, Conditions { late: true, ..Conditions::default() })?;
-            }
-        }
+impl<'c> Run<'c> {
+    /// To take a stream is to promise that the work is ordered on it. This is a race, so it wants the GPU to itself.
+    pub fn late_inputs(&mut self, recipes: &[Recipe]) -> Result<(), Halt> {
+        let count = if self.case.launch.takes_stream() { 8 * self.settings.profile.effort() } else { 0 };
+        let late = Conditions { late: true, ..Conditions::default() };
+        recipes.iter().take(count).try_for_each(|recipe| self.under(recipe, late.clone()).map(drop))
+    }
+
+    /// Those that the case states.
+    pub fn promises(&mut self, recipes: &[Recipe]) -> Result<(), Halt> {
+        let (case, effort) = (self.case, self.settings.profile.effort());
         if case.promises.contains(&Promise::DeviceGuard) {
             let pair = |current_device, data_device, visible: &[usize]| Conditions {
                 current_device,

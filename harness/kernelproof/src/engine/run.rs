@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 
 use super::lab::Lab;
 use super::tally::Tally;
-use super::{Reported, Settings};
+use super::{Reported, Settings, promises};
 use crate::base::device::DeviceInfo;
 use crate::base::files::shown;
 use crate::case::{Case, Launcher};
@@ -62,8 +62,7 @@ impl<'c> Run<'c> {
             let Some(_) = self.check(&example, &environment, wants, Some("the replayed example"))? else {
                 return Err(anyhow!("the example did not run to its end").into());
             };
-            self.passed.push(example);
-            return self.sanitizers();
+            return self.sanitizers(&[example], |_| Ok(()));
         }
         self.require_a_launch()?;
         self.saved_counterexamples()?;
@@ -74,8 +73,10 @@ impl<'c> Run<'c> {
                 if self.tally.examples == 0 { "no example ran to its end" } else { "no example launched a kernel" };
             return Err(anyhow!("{}: {what}", shown(&self.case.origin.path)).into());
         }
-        self.promises()?;
-        self.sanitizers()?;
+        let passed = std::mem::take(&mut self.passed);
+        let recipes = promises::cheapest(&passed);
+        self.late_inputs(&recipes)?;
+        self.sanitizers(&passed, |run| run.promises(&recipes))?;
         self.snapshots(taken)
     }
 

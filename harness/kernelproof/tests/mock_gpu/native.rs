@@ -3,7 +3,7 @@
 use kernelproof::{Call, Host, Result};
 use serde_json::json;
 
-use crate::common::Ran;
+use crate::common::{Project, Ran};
 use crate::driver::MEMORY;
 use crate::{launch, launched_by, project};
 
@@ -60,7 +60,7 @@ pub fn copy_reference(host: &mut Host) -> Result {
     pairs.try_for_each(|(x, y)| host.set_integers(&y, host.integers(&x)?))
 }
 
-fn copies(fault: &str, vars: &str, examples: usize) -> Ran {
+pub fn copies(fault: &str, vars: &str) -> Project {
     let mut project = project("", "");
     let source = format!(
         "__global__ void copy(unsigned char* const* xs, unsigned char* const* ys, const long long* lens) {{
@@ -83,22 +83,27 @@ reference: {{rust: copy}}
     );
     project.write("twice.cu", &source);
     project.write("twice.yaml", &case);
-    project.set(MEMORY, "1024").run(&format!("--device gpu --sanitizer off --snapshots off --examples {examples}"))
+    project.set(MEMORY, "1024");
+    project
+}
+
+fn run_copies(fault: &str, vars: &str, examples: usize) -> Ran {
+    copies(fault, vars).run(&format!("--device gpu --sanitizer off --snapshots off --examples {examples}"))
 }
 
 fn every_byte_reaches_the_device_and_comes_back_whatever_its_alignment() {
     let sizes = "count: 1..=3, len: {each: count, in: 0..=9000}";
-    copies("", sizes, 300).exits(0);
-    copies("if (i == 0) y[i] ^= 1;", sizes, 50).exits(1).says("mismatch: y[0][0] is");
-    copies("if (i == 4096) x[i] ^= 1;", sizes, 50).exits(1).says("input-modified: x[").says("][4096] was changed");
-    copies("if (i == n - 1 && n % 16 == 3) y[i] ^= 1;", sizes, 100).exits(1).says("[2] is");
+    run_copies("", sizes, 300).exits(0);
+    run_copies("if (i == 0) y[i] ^= 1;", sizes, 50).exits(1).says("mismatch: y[0][0] is");
+    run_copies("if (i == 4096) x[i] ^= 1;", sizes, 50).exits(1).says("input-modified: x[").says("][4096] was changed");
+    run_copies("if (i == n - 1 && n % 16 == 3) y[i] ^= 1;", sizes, 100).exits(1).says("[2] is");
 }
 
 fn a_list_may_outnumber_the_fences_and_outweigh_the_pinned_memory() {
     let sizes = "count: [110], len: {each: count, in: [40001]}";
-    copies("", sizes, 2).exits(0);
+    run_copies("", sizes, 2).exits(0);
     let past_the_last = "if (blockIdx.x == 109 && i == 0) y[n] = 0;";
-    copies(past_the_last, sizes, 2).exits(1).says("on gpu:0: write just past the end of `y[109]`");
+    run_copies(past_the_last, sizes, 2).exits(1).says("on gpu:0: write just past the end of `y[109]`");
 }
 
 fn a_size_that_does_not_fit_is_listed() {

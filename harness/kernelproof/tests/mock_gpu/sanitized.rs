@@ -6,6 +6,7 @@ use kernelproof::cudarc::driver::{LaunchConfig, PushKernelArg};
 use kernelproof::{Call, Result};
 use serde_json::json;
 
+use crate::native::copies;
 use crate::sanitizer::TROUBLE;
 use crate::{kernel, launch, launched_by, project};
 
@@ -14,6 +15,7 @@ crate::tests! {
     a_finding_that_only_a_tool_sees_fails_the_case,
     a_report_among_many_examples_belongs_to_its_own,
     memory_of_an_earlier_example_is_out_of_bounds,
+    moving_a_list_touches_no_byte_beside_its_members,
     a_tool_that_is_missing_or_refuses_the_device_is_no_pass,
     a_tool_that_falls_silent_or_dies_is_no_pass,
     a_report_is_not_lost_behind_a_launchers_own_output,
@@ -65,6 +67,15 @@ fn memory_of_an_earlier_example_is_out_of_bounds() {
     let run = |dangles| launched_by("dangling", project("", &format!("n: [4, 8], dangles: [{dangles}]"))).run(RUN);
     run(false).exits(0);
     assert_eq!(run(true).exits(1).finding()["found_by"], "memcheck");
+}
+
+fn moving_a_list_touches_no_byte_beside_its_members() {
+    let run = |fault| {
+        copies(fault, "count: 8..=12, len: {each: count, in: 0..=70}").run(&format!("{RUN} --sanitizer always"))
+    };
+    run("").exits(0);
+    let ran = run("if (i == n - 1) ((volatile unsigned char*)x)[n];").exits(1).says("--> twice.cu:5");
+    assert_eq!(ran.finding()["found_by"], "memcheck");
 }
 
 fn a_tool_that_is_missing_or_refuses_the_device_is_no_pass() {

@@ -60,7 +60,7 @@ impl Library {
 }
 
 /// The C++ builds of one case. Each takes seconds, so one is made to cover all that can be foreseen.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Builds {
     nvcc: Option<Nvcc>,
     archs: BTreeSet<u32>,

@@ -18,7 +18,7 @@ const WHEELS: [&str; 5] = [
 ];
 const OLDEST_ARCH_OF_13: u32 = 75;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Nvcc {
     program: PathBuf,
     /// Such as `13.0.88`.

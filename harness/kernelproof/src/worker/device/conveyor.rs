@@ -8,7 +8,8 @@ use cudarc::driver::{DriverError, result, sys};
 
 use super::support::Support;
 use super::{Buffer, Machine};
-use crate::worker::protocol::Stop;
+use crate::base::check::Tool;
+use crate::worker::protocol::{Environment, Stop};
 
 const CAPACITY: usize = 8 << 20;
 /// Past this, a buffer's own copy is as quick.
@@ -22,6 +23,8 @@ pub(super) struct Conveyor {
     memory: &'static mut [u8],
     /// Where the device sees it.
     address: u64,
+    /// With fewer buffers, their own copies are quicker.
+    fewest: usize,
     /// Bytes that a kernel may still be using.
     used: usize,
     /// For each block of the next launch: from where, to where, and how many bytes.
@@ -29,17 +32,24 @@ pub(super) struct Conveyor {
 }
 
 impl Conveyor {
-    /// On the current device.
-    pub fn new() -> Result<Conveyor, DriverError> {
+    /// On the current device, if it serves in this environment.
+    pub fn new(environment: &Environment) -> Result<Option<Conveyor>, DriverError> {
+        // A sanitizer watches this kernel too. Initcheck would object to it, and racecheck takes milliseconds over it.
+        let fewest = match environment {
+            Environment::Native => 1,
+            Environment::Sanitizer(Tool::Memcheck | Tool::Synccheck) => 8,
+            _ => return Ok(None),
+        };
         let mut address = 0;
         // SAFETY: the allocation has that many bytes, which are zeroed before they are seen, and it is never freed.
+        // The device uses only what has been booked, and the host looks at that only once the stream is idle.
         let memory = unsafe {
             let start = result::malloc_host(CAPACITY, sys::CU_MEMHOSTALLOC_DEVICEMAP)?;
             sys::cuMemHostGetDevicePointer_v2(&mut address, start, 0).result()?;
             start.cast::<u8>().write_bytes(0, CAPACITY);
             std::slice::from_raw_parts_mut(start.cast(), CAPACITY)
         };
-        Ok(Conveyor { memory, address, used: 0, parcels: Vec::new() })
+        Ok(Some(Conveyor { memory, address, fewest, used: 0, parcels: Vec::new() }))
     }
 
     /// Books a buffer's journey, and gives its place in `memory`. `None` if it has to go by itself.
@@ -79,9 +89,12 @@ impl Machine {
     /// Gives each buffer, with its guards, these bytes. It is ordered on the stream of the buffer's device.
     pub(super) fn send(&self, images: &[(&Buffer, &[u8])]) -> Result<(), Stop> {
         let mut alone = images.to_vec();
-        if let Some(conveyor) = self.conveyor.borrow_mut().as_mut() {
-            self.device(0)?.stream.synchronize()?;
-            conveyor.used = 0;
+        if let Some(conveyor) = self.conveyor.borrow_mut().as_mut().filter(|own| images.len() >= own.fewest) {
+            let stream = &self.device(0)?.stream;
+            if conveyor.used > 0 {
+                stream.synchronize()?;
+                conveyor.used = 0;
+            }
             alone.retain(|(buffer, image)| {
                 conveyor.book(buffer, true).map(|place| conveyor.memory[place].copy_from_slice(image)).is_none()
             });
@@ -93,10 +106,12 @@ impl Machine {
     /// The bytes of each buffer, with its guards, once the work on its device's stream is done.
     pub(super) fn fetch(&self, buffers: &[&Buffer]) -> Result<Vec<Vec<u8>>, Stop> {
         let mut images = vec![None; buffers.len()];
-        if let Some(conveyor) = self.conveyor.borrow_mut().as_mut() {
+        if let Some(conveyor) = self.conveyor.borrow_mut().as_mut().filter(|own| buffers.len() >= own.fewest) {
             let places = Vec::from_iter(buffers.iter().map(|buffer| conveyor.book(buffer, false)));
+            let stream = &self.device(0)?.stream;
             conveyor.dispatch(self.support()?)?;
-            self.device(0)?.stream.synchronize()?;
+            stream.synchronize()?;
+            conveyor.used = 0;
             images = places.into_iter().map(|place| Some(conveyor.memory[place?].to_vec())).collect();
         }
         let alone = |buffer: &Buffer| buffer.read(-(buffer.guards[0] as i64), buffer.with_guards().1);

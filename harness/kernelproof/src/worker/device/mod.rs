@@ -39,7 +39,6 @@ pub struct Machine {
     pub infos: Vec<DeviceInfo>,
     devices: Vec<OnceCell<Device>>,
     support: OnceCell<support::Support>,
-    /// Only natively: a sanitizer would watch its kernel too, at a cost far above a copy's.
     conveyor: RefCell<Option<conveyor::Conveyor>>,
 }
 
@@ -136,7 +135,7 @@ impl Machine {
         let support =
             support::Support::load(self.device(0)?, program).context("cannot load the harness's own kernels")?;
         self.support.get_or_init(|| support);
-        self.conveyor.replace((self.environment == Environment::Native).then(conveyor::Conveyor::new).transpose()?);
+        self.conveyor.replace(conveyor::Conveyor::new(&self.environment)?);
         Ok(())
     }
 
