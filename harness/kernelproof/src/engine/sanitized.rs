@@ -62,19 +62,11 @@ impl<'c> Run<'c> {
         if self.lab.home().is_virtual() {
             return meanwhile(self);
         }
-        let (settings, is_over) = (self.settings, &AtomicBool::new(false));
+        let (mut lab, settings, is_over) = (self.lab.another(), self.settings, &AtomicBool::new(false));
         let attempts = thread::scope(|scope| {
-            let threads = Vec::from_iter(TOOLS.chunks(4).map(|tools| {
-                let mut lab = self.lab.another();
-                scope.spawn(move || {
-                    Vec::from_iter(tools.iter().map(|share| attempt(&mut lab, *share, passed, settings, is_over)))
-                })
-            }));
+            let tools = scope.spawn(move || TOOLS.map(|share| attempt(&mut lab, share, passed, settings, is_over)));
             meanwhile(self).inspect_err(|_| is_over.store(true, Relaxed))?;
-            let joined = threads.into_iter().map(|thread| thread.join());
-            Ok::<_, Halt>(Vec::from_iter(
-                joined.flat_map(|attempted| attempted.unwrap_or_else(|panic| panic::resume_unwind(panic))),
-            ))
+            Ok::<_, Halt>(tools.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
         })?;
         TOOLS.into_iter().zip(attempts).try_for_each(|((tool, ..), attempted)| self.judge_tool(tool, attempted))
     }
