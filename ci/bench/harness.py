@@ -1,6 +1,7 @@
 """Times the harness on GPU 0, beside Hypothesis with CuPy. Run it from the repository's root, as ci/bench/run does.
 
-Every figure comes from the command line and its JSON report, with builds cached and all default checks on.
+Every figure comes from the command line and its JSON report, with builds cached and every check of an example on.
+Native figures leave out the sanitizers' pass, which takes the same time however many examples there are.
 """
 
 import argparse
