@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::run::{Halt, Run};
+use super::run::Run;
 use super::{Reported, SanitizerMode, sanitizer_problem};
 use crate::base::check::Tool;
 use crate::base::files::{cache_folder, shown};
@@ -15,10 +15,9 @@ use crate::case::discover::{project_folder, snapshot_folder};
 use crate::case::recipe::Recipe;
 use crate::draw::{cost, shrink};
 use crate::example::Example;
-use crate::pool::{Limit, Order};
 use crate::store::counterexample::Counterexample;
 use crate::worker::Scale;
-use crate::worker::protocol::{Environment, Outcome, Stop, Wants};
+use crate::worker::protocol::{Environment, Wants};
 
 /// Shrinking ends after so many runs or, on the virtual GPU, instructions. Only a real GPU needs the clock.
 const SHRINK_RUNS: usize = 600;
@@ -167,54 +166,6 @@ impl<'c> Run<'c> {
         Ok(())
     }
 
-    /// Tells an endless loop from a lot of work. Work falls off smoothly as an example shrinks, so the smallest example
-    /// that outlasts a short limit ends within a long one, unless it never ends.
-    pub fn suspect_hang(&mut self, example: &Example<'c>, environment: &Environment) -> Result<(), Halt> {
-        const SHORT: Limit = Limit { time: Duration::from_secs(1), instructions: 1_000_000 };
-        const LONG: Limit = Limit { time: Duration::from_secs(20), instructions: 100_000_000 };
-        let twin = self.lab.device.twin();
-        let mut on_twin = environment.is_virtual();
-        if *environment == Environment::Native {
-            let Outcome { findings, stop, .. } = self.lab.run(example, &twin, Wants::default()).unwrap_or_default();
-            if !findings.is_empty() {
-                return Err(Halt::Found(self.investigate(example, &twin, Wants::default(), None, findings)?));
-            }
-            on_twin = stop == Some(Stop::OutOfTime);
-        }
-        self.suspected_hangs += 1;
-        if self.suspected_hangs > 2 || cost(example) > 1 << 20 || matches!(environment, Environment::Sanitizer(_)) {
-            return Ok(());
-        }
-        let (probing, mut runs_left) = if on_twin { (&twin, 80) } else { (environment, 12) };
-        let (smallest, steps) = shrink(Example::new(self.case, self.info, &example.recipe)?, &mut |candidate| {
-            runs_left = usize::checked_sub(runs_left, 1)?;
-            Some(
-                self.lab
-                    .run_as(candidate, probing, Order::new(Wants::default(), SHORT))
-                    .is_ok_and(|outcome| outcome.stop == Some(Stop::OutOfTime)),
-            )
-        });
-        let is_telling = runs_left > 0 || cost(&smallest) <= 100_000;
-        if !is_telling
-            || self.lab.run_as(&smallest, environment, Order::new(Wants::default(), LONG))?.stop
-                != Some(Stop::OutOfTime)
-        {
-            return Ok(());
-        }
-        let limit = if environment.is_virtual() {
-            format!("{} million warp instructions", LONG.instructions / 1_000_000)
-        } else {
-            format!("{:?}", LONG.time)
-        };
-        let finding = Finding::new(Kind::Timeout, format!("the launch was still running after {limit}"));
-        let mut reported = self.reported(finding, environment, &smallest.recipe);
-        (reported.inputs, reported.steps, reported.shrunk_from) =
-            (smallest.notable(false), steps, Some(example.recipe.vars.clone()));
-        reported.counterexample = if reported.expected { None } else { self.save(&reported) };
-        self.tally.examples += 1;
-        Err(Halt::Found(vec![reported]))
-    }
-
     pub fn reported(&self, finding: Finding, by: &Environment, recipe: &Recipe) -> Reported {
         let lines: Vec<String> = finding.site.stack.iter().map(ToString::to_string).collect();
         let other_location = finding.other.and_then(|other| other.stack.first().map(ToString::to_string));
@@ -254,7 +205,7 @@ impl<'c> Run<'c> {
     }
 
     /// Beside the snapshots where that is allowed, and otherwise where it can still be replayed.
-    fn save(&mut self, finding: &Reported) -> Option<String> {
+    pub fn save(&mut self, finding: &Reported) -> Option<String> {
         let path = &self.case.origin.path;
         let in_project = || path.strip_prefix(project_folder(path)).unwrap_or(path).to_owned();
         let (folder, case): (PathBuf, PathBuf) = match &self.settings.artifacts {

@@ -14,6 +14,7 @@ mod result;
 mod run;
 mod sanitized;
 mod settings;
+mod slow;
 mod stored;
 mod tally;
 mod versus;

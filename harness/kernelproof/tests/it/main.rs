@@ -13,6 +13,7 @@ mod inspect;
 mod known_bugs;
 mod python;
 mod reports;
+mod slow;
 mod stored;
 mod sweeps;
 mod tolerance;
