@@ -7,6 +7,7 @@
 //! virtual GPU, fills a tensor of billions with one hash and one lookup an element, and needs no copy of this code.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use super::{Domain, Sort};
 use crate::base::number::Number;
@@ -102,6 +103,15 @@ impl Elements {
             for index in run.start.max(start)..run.end.min(start + count) {
                 dtype.write(bytes, (index - start) as usize, self.finish(*value, index, nudge));
             }
+        }
+    }
+
+    /// As [`Elements::write`], for a huge tensor that is asked for a page at a time: the pages share one palette.
+    pub fn into_writer(self, nudge: Option<Nudge>) -> impl Fn(u64, &mut [u8]) {
+        let palette = OnceLock::new();
+        move |start, bytes| match nudge {
+            None if self.has_palette() => self.write_from(palette.get_or_init(|| self.palette(None)), start, bytes),
+            _ => self.write(start, bytes, nudge.as_ref()),
         }
     }
 

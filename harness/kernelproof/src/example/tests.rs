@@ -48,6 +48,9 @@ fn a_palette_gives_the_same_elements_as_the_plain_way() {
     with(&case, recipe, |example| {
         let (x, run) = (&example.tensors[0], 4_294_900_000..4_295_100_000);
         let bytes = example.contents(x, run.clone(), None).unwrap();
+        let (write, mut paged) = (x.elements.clone().into_writer(None), vec![0; bytes.len()]);
+        run.clone().step_by(2048).zip(paged.chunks_mut(4096)).for_each(|(start, page)| write(start, page));
+        assert!(paged == *bytes);
         assert!(run.enumerate().all(|(position, index)| x.dtype.read(&bytes, position) == x.elements.at(index, None)));
         assert_eq!([4_294_967_300, 4_294_967_294].map(|index| x.elements.at(index, None)), [0xfc00, 0x4200]);
     })

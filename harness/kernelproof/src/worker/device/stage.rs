@@ -186,8 +186,8 @@ impl<'m, 'e> Stage<'m, 'e> {
 }
 
 fn lazy(tensor: &Tensor, nudge: Option<&Nudge>) -> vgpu::Generator {
-    let (elements, nudge, size) = (tensor.elements.clone(), nudge.copied(), tensor.dtype.size() as u64);
-    Arc::new(move |start, bytes| elements.write(start / size, bytes, nudge.as_ref()))
+    let (write, size) = (tensor.elements.clone().into_writer(nudge.copied()), tensor.dtype.size() as u64);
+    Arc::new(move |start, bytes| write(start / size, bytes))
 }
 
 /// The runs of positions that hold no element.
