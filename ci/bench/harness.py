@@ -1,11 +1,10 @@
 """Times the harness on GPU 0, beside Hypothesis with CuPy. Run it from the repository's root, as ci/bench/run does.
 
-Every figure comes from the command line and its JSON report, with builds cached and every check of an example on.
-Native figures leave out the sanitizers' pass, which takes the same time however many examples there are.
+Every figure comes from the command line and its JSON report, with builds cached and every default check on. Only the
+huge example and the figures of growth leave out the sanitizers, whose fixed time and memory would hide what is measured.
 """
 
 import argparse
-import functools
 import json
 import os
 import shutil
@@ -42,7 +41,6 @@ def run(suite: str, *arguments: object, snapshots: str = "off") -> Run:
         return Run(seconds, usage.ru_maxrss / 1024, json.loads(Path(report.name).read_text())["results"])
 
 
-@functools.cache
 def scale(suite: str, sanitizer: str, examples: int) -> Run:
     return run(suite, SCALE, "--device", "gpu:0", "--sanitizer", sanitizer, "--examples", examples)
 
@@ -77,8 +75,8 @@ def rates(suite: str) -> None:
     # Apart, since a child's peak memory starts from its parent's.
     with ProcessPoolExecutor(1) as apart:
         peer = apart.submit(hypothesis_rate).result()
-    # Ours include the workers' start, and under memcheck the usual pass of every tool.
-    native = 100_000 / scale(suite, "off", 100_000).results[0]["seconds"]
+    # Ours include the workers' start and the usual pass of every tool.
+    native = 100_000 / scale(suite, "require", 100_000).results[0]["seconds"]
     memcheck = 15_000 / scale(suite, "always", 15_000).results[0]["seconds"]
     figure = f"{native:,.0f}, {native / peer:.1f} times Hypothesis's {peer:.0f}"
     show("examples a second, natively", figure, "30 times", native >= 30 * peer)
@@ -93,7 +91,7 @@ def latencies(suite: str) -> None:
     seconds = cached(DEFECT, "--device", "gpu:0").seconds
     show("start to a shrunk illegal address with its line", f"{seconds:.2f} s", "3 s", seconds <= 3)
     for device, target in (("gpu:0", 1.0), ("virtual", 0.2)):
-        seconds = cached(SCALE, "--device", device, "--examples", 1, "--sanitizer", "off").seconds
+        seconds = cached(SCALE, "--device", device, "--examples", 1).seconds
         show(f"start to first result on {device}", f"{seconds:.2f} s", f"{target} s", seconds <= target)
     huge = cached(HUGE, "--device", "gpu:0", "--set", f"n={2**31 + 1}", "--examples", 1, "--sanitizer", "off")
     seconds = huge.results[0]["seconds"]
