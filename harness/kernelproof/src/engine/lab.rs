@@ -86,6 +86,12 @@ impl<'c> Lab<'c> {
         self.sessions.entry(spec.clone()).or_insert_with(|| Session::new(spec, Some(self.case)))
     }
 
+    /// Proves that each of its workers that has a sanitizer, as all do under `--sanitizer always`, is still watched.
+    pub fn vouch(&mut self) -> Result<()> {
+        let is_watched = |session: &&mut Session| matches!(session.spec.environment, Environment::Sanitizer(_));
+        self.sessions.values_mut().filter(is_watched).try_for_each(Session::vouch)
+    }
+
     pub fn info(&mut self) -> Result<DeviceInfo> {
         match self.device {
             Device::Gpu { info, .. } => Ok(info.clone()),

@@ -68,7 +68,8 @@ impl<'c> Run<'c> {
             meanwhile(self).inspect_err(|_| is_over.store(true, Relaxed))?;
             Ok::<_, Halt>(tools.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
         })?;
-        TOOLS.into_iter().zip(attempts).try_for_each(|((tool, ..), attempted)| self.judge_tool(tool, attempted))
+        TOOLS.into_iter().zip(attempts).try_for_each(|((tool, ..), attempted)| self.judge_tool(tool, attempted))?;
+        Ok(self.lab.vouch()?)
     }
 
     fn judge_tool(&mut self, tool: Tool, attempted: Attempted<'_, 'c>) -> Result<(), Halt> {
@@ -79,10 +80,11 @@ impl<'c> Run<'c> {
             }
             Attempted::Unusable(problem) => self.tally.not_checked(format!("{tool}: {}", problem.replace('\n', " "))),
             Attempted::Ran { outcomes, vouched, seconds } => {
-                let (environment, mut examples) = (Environment::Sanitizer(tool), 0);
+                let (environment, counted, mut examples) = (Environment::Sanitizer(tool), self.tally.examples, 0);
                 for (example, outcome) in outcomes {
                     examples +=
                         usize::from(self.judge(example, &environment, Wants::default(), None, outcome)?.is_some());
+                    self.tally.examples = counted;
                 }
                 vouched?;
                 self.tally.sanitized.insert(tool.to_string(), Pass { examples, seconds });

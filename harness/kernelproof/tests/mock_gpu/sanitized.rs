@@ -18,6 +18,7 @@ crate::tests! {
     moving_a_list_touches_no_byte_beside_its_members,
     a_tool_that_is_missing_or_refuses_the_device_is_no_pass,
     a_tool_that_falls_silent_or_dies_is_no_pass,
+    a_tool_that_ran_every_example_must_still_be_looking_after_them,
     a_report_is_not_lost_behind_a_launchers_own_output,
 }
 
@@ -94,6 +95,13 @@ fn a_tool_that_falls_silent_or_dies_is_no_pass() {
     project.set(TROUBLE, "silent 0").run(RUN).exits(0).says("not checked: memcheck: memcheck did not report a planted");
     project.set(TROUBLE, "silent 1").run(RUN).exits(2).says("memcheck did not report a planted fault");
     project.set(TROUBLE, "dies 1").run(RUN).exits(2).says("the worker ended");
+}
+
+fn a_tool_that_ran_every_example_must_still_be_looking_after_them() {
+    let (mut project, always) = (project("", SIZES), "--device gpu --snapshots off --examples 300 --sanitizer always");
+    assert_eq!(project.run(always).exits(0).result()["examples"], 300);
+    // An example is two launches, so only the worker that has all 300 gets this far.
+    project.set(TROUBLE, "silent 500").run(always).exits(2).says("memcheck did not report a planted fault");
 }
 
 /// Prints 10 MB, and a rule that looks like the start of a report, before it launches.
