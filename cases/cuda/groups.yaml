@@ -1,6 +1,7 @@
 source: groups.cu
 vars:
   blocks: 1..=3
+assume: device.arch >= 70
 args:
   x: {dtype: i32, shape: [blocks, 128], values: -1000..=1000}
   y: {dtype: i32, shape: [blocks, 128, 6], role: out}

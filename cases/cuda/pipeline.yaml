@@ -2,6 +2,7 @@ source: pipeline.cu
 vars:
   blocks: 1..=2
   tiles: 1..=6
+assume: device.arch >= 70
 args:
   x: {dtype: i32, shape: [blocks, tiles, 64], values: -1000..=1000}
   sums: {dtype: i32, shape: [blocks, 64], role: out}
