@@ -90,8 +90,8 @@ def latencies(suite: str) -> None:
 
     seconds = cached(DEFECT, "--device", "gpu:0").seconds
     show("start to a shrunk illegal address with its line", f"{seconds:.2f} s", "3 s", seconds <= 3)
-    for device, target in (("gpu:0", 1.0), ("virtual", 0.2)):
-        seconds = cached(SCALE, "--device", device, "--examples", 1).seconds
+    for device, sanitizer, target in (("gpu:0", "require", 1.0), ("virtual", "auto", 0.2)):
+        seconds = cached(SCALE, "--device", device, "--examples", 1, "--sanitizer", sanitizer).seconds
         show(f"start to first result on {device}", f"{seconds:.2f} s", f"{target} s", seconds <= target)
     huge = cached(HUGE, "--device", "gpu:0", "--set", f"n={2**31 + 1}", "--examples", 1, "--sanitizer", "off")
     seconds = huge.results[0]["seconds"]
