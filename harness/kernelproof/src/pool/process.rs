@@ -73,11 +73,13 @@ impl Worker {
         if self.socket.is_some() {
             return Ok(false);
         }
-        let started = Instant::now();
+        // Counted and not read off a clock, which goes on while a run is suspended.
+        let mut waited = Duration::ZERO;
         let mut waiting = libc::pollfd { fd: self.listener.as_raw_fd(), events: libc::POLLIN, revents: 0 };
         // SAFETY: `waiting` is one valid `pollfd`.
         while unsafe { libc::poll(&mut waiting, 1, 50) } <= 0 {
-            if self.child.try_wait()?.is_some() || started.elapsed() > START_LIMIT {
+            waited += Duration::from_millis(50);
+            if self.child.try_wait()?.is_some() || waited > START_LIMIT {
                 let hint = "; `Suite::test` or `Suite::main` must be the first thing that `main` calls";
                 let hint = if matches!(self.environment, Environment::Sanitizer(_)) { "" } else { hint };
                 bail!(
@@ -118,6 +120,8 @@ impl Worker {
         let waited = socket.get_ref().set_read_timeout(Some(limit)).and_then(|()| {
             loop {
                 match socket.fill_buf() {
+                    // The run was suspended and has been resumed, as by a shell or a scheduler.
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                     Err(error)
                         if error.kind() == io::ErrorKind::WouldBlock
                             && started.elapsed() < BUILD_LIMIT

@@ -58,3 +58,17 @@ fn a_worker_that_dies_is_an_error() {
     signal(worker, libc::SIGKILL);
     assert_eq!(parent.wait().unwrap().code(), Some(2));
 }
+
+#[test]
+fn a_run_that_is_suspended_goes_on_when_it_is_resumed() {
+    let project = Project::new(&[("saxpy.cu", SAXPY_CU), ("saxpy.yaml", SAXPY_YAML)]);
+    let arguments = ["run", "--set", "T=f32", "--set", "n=20000", "--examples", "100"];
+    let mut parent = project.command().args(arguments).stdout(Stdio::null()).spawn().unwrap();
+    let status = until(|| {
+        signal(parent.id() as i32, libc::SIGSTOP);
+        thread::sleep(Duration::from_millis(2));
+        signal(parent.id() as i32, libc::SIGCONT);
+        parent.try_wait().unwrap()
+    });
+    assert_eq!(status.code(), Some(0));
+}
