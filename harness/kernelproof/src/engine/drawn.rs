@@ -115,7 +115,8 @@ impl<'c> Run<'c> {
             (1_000_000 * effort.min(5) as u64 / (progress.instructions / progress.elements).max(2)).max(600);
         let is_new = outcome.edges > progress.edges;
         progress.edges = if outcome.ruined { 0 } else { progress.edges.max(outcome.edges) };
-        if self.judge(&example, &self.lab.home(), wants, None, outcome)?.is_none() {
+        let verdict = self.judge(&example, &self.lab.home(), wants, None, outcome);
+        if self.counted(verdict)?.is_none() {
             progress.lost += 1;
             let at = vars::describe(&example.recipe.vars);
             let give_up = || anyhow!("most examples are too large or too slow to run here; the last was {at}").into();

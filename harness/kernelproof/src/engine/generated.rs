@@ -107,7 +107,8 @@ impl<'c> Run<'c> {
             let outcome = self.lab.run(&example, &home, Wants::default())?;
             (instructions, elements) = (instructions + outcome.instructions, elements + example.size());
             rate = if is_whole { 32 * outcome.instructions / cost(&example).max(1) } else { rate }.min(64);
-            self.judge(&example, &home, Wants::default(), None, outcome)?;
+            let verdict = self.judge(&example, &home, Wants::default(), None, outcome);
+            self.counted(verdict)?;
         }
         Ok(())
     }

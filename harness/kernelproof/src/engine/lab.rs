@@ -86,7 +86,7 @@ impl<'c> Lab<'c> {
         self.sessions.entry(spec.clone()).or_insert_with(|| Session::new(spec, Some(self.case)))
     }
 
-    /// Proves that each of its workers that has a sanitizer, as all do under `--sanitizer always`, is still watched.
+    /// Proves that its workers are still watched, of those that have a sanitizer: under `--sanitizer always`, a GPU's.
     pub fn vouch(&mut self) -> Result<()> {
         let is_watched = |session: &&mut Session| matches!(session.spec.environment, Environment::Sanitizer(_));
         self.sessions.values_mut().filter(is_watched).try_for_each(Session::vouch)

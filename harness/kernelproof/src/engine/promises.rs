@@ -77,10 +77,9 @@ impl<'c> Run<'c> {
 
     fn under(&mut self, recipe: &Recipe, conditions: Conditions) -> Result<Option<Outcome>, Halt> {
         let example = Example::new(self.case, self.info, &Recipe { conditions, ..recipe.clone() })?;
-        let before = self.tally.examples;
-        let outcome = self.check(&example, &self.lab.environment_for(&example), Wants::default(), None)?;
-        self.tally.examples = before;
-        Ok(outcome)
+        let environment = self.lab.environment_for(&example);
+        let outcome = self.lab.run(&example, &environment, Wants::default())?;
+        self.judge(&example, &environment, Wants::default(), None, outcome)
     }
 
     /// Fails each allocation in turn. The last run has none left to fail, and shows that the launcher has recovered.

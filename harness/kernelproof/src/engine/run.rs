@@ -57,9 +57,8 @@ impl<'c> Run<'c> {
         self.warm_up()?;
         self.foresee();
         if let Some(example) = only {
-            let environment = self.lab.environment_for(&example);
             let wants = Wants { gradient: true, ..self.wants() };
-            let Some(_) = self.check(&example, &environment, wants, Some("the replayed example"))? else {
+            let Some(_) = self.check(&example, wants, "the replayed example")? else {
                 return Err(anyhow!("the example did not run to its end").into());
             };
             return self.sanitizers(&[example], |_| Ok(()));
@@ -80,19 +79,22 @@ impl<'c> Run<'c> {
         self.snapshots(taken)
     }
 
-    /// Runs an example. Gives its outcome if it passed, `None` if it gave no verdict, and halts if it failed.
-    /// An example with a `name` is the user's, and is reported as it is.
-    pub fn check(
-        &mut self,
-        example: &Example<'c>,
-        environment: &Environment,
-        wants: Wants,
-        name: Option<&str>,
-    ) -> Result<Option<Outcome>, Halt> {
-        let outcome = self.lab.run(example, environment, wants)?;
-        self.judge(example, environment, wants, name, outcome)
+    /// Runs, judges and counts one of the user's own examples.
+    pub fn check(&mut self, example: &Example<'c>, wants: Wants, name: &str) -> Result<Option<Outcome>, Halt> {
+        let environment = self.lab.environment_for(example);
+        let outcome = self.lab.run(example, &environment, wants)?;
+        let verdict = self.judge(example, &environment, wants, Some(name), outcome);
+        self.counted(verdict)
     }
 
+    /// An example counts for its first verdict, and not when a sanitizer or a promise has it run again.
+    pub fn counted(&mut self, verdict: Result<Option<Outcome>, Halt>) -> Result<Option<Outcome>, Halt> {
+        self.tally.examples += usize::from(matches!(verdict, Ok(Some(_)) | Err(Halt::Found(_))));
+        verdict
+    }
+
+    /// Gives the outcome if it passed, `None` if it is no verdict, and halts if it failed.
+    /// An example with a `name` is the user's, and is reported as it is.
     pub fn judge(
         &mut self,
         example: &Example<'c>,
@@ -102,17 +104,12 @@ impl<'c> Run<'c> {
         outcome: Outcome,
     ) -> Result<Option<Outcome>, Halt> {
         self.tally.add(example, &outcome);
-        let counts = usize::from(environment.is_virtual() || *environment == self.lab.home());
         if !outcome.findings.is_empty() {
-            self.tally.examples += counts;
             return Err(Halt::Found(self.investigate(example, environment, wants, name, outcome.findings)?));
         }
         let at = || vars::describe(&example.recipe.vars);
         match &outcome.stop {
-            None => {
-                self.tally.examples += counts;
-                return Ok(Some(outcome));
-            }
+            None => return Ok(Some(outcome)),
             Some(Stop::Unsupported(what)) if self.lab.device.uuid().is_some() && environment.is_virtual() => {
                 self.tally.not_checked(format!("promises that need the virtual GPU: {what}"));
             }

@@ -80,11 +80,10 @@ impl<'c> Run<'c> {
             }
             Attempted::Unusable(problem) => self.tally.not_checked(format!("{tool}: {}", problem.replace('\n', " "))),
             Attempted::Ran { outcomes, vouched, seconds } => {
-                let (environment, counted, mut examples) = (Environment::Sanitizer(tool), self.tally.examples, 0);
+                let (environment, mut examples) = (Environment::Sanitizer(tool), 0);
                 for (example, outcome) in outcomes {
                     examples +=
                         usize::from(self.judge(example, &environment, Wants::default(), None, outcome)?.is_some());
-                    self.tally.examples = counted;
                 }
                 vouched?;
                 self.tally.sanitized.insert(tool.to_string(), Pass { examples, seconds });

@@ -55,7 +55,6 @@ impl<'c> Run<'c> {
         reported.inputs = smallest.notable(reported.kind == Kind::Mismatch);
         (reported.steps, reported.shrunk_from) = (steps, Some(example.recipe.vars.clone()));
         reported.counterexample = if reported.expected { None } else { self.save(&reported) };
-        self.tally.examples += 1;
         Err(Halt::Found(vec![reported]))
     }
 
@@ -63,7 +62,6 @@ impl<'c> Run<'c> {
         if findings.is_empty() {
             return Ok(());
         }
-        self.tally.examples += 1;
         Err(Halt::Found(self.investigate(example, by, Wants::default(), None, findings)?))
     }
 }

@@ -63,7 +63,7 @@ impl<'c> Run<'c> {
             self.tally.not_checked(format!("the example `{name}`: it does not fit this device"));
             return Ok(None);
         }
-        let outcome = self.check(&example, &self.lab.environment_for(&example), wants, Some(name))?;
+        let outcome = self.check(&example, wants, name)?;
         let summary =
             outcome.filter(|outcome| outcome.checks.contains(&Check::Snapshot)).map(|outcome| outcome.summary);
         let snapshot = summary.map(|summary| Snapshot::new(example.recipe.clone(), summary));
