@@ -53,7 +53,8 @@ impl<'c> Run<'c> {
         Ok(())
     }
 
-    /// `meanwhile` has the cores while the tools have the GPU. What it finds comes first, and then the tools in order.
+    /// The tools share the GPU, since most of their time goes on the host, and `meanwhile` has the other cores. What it
+    /// finds comes first, and then the tools in order.
     pub fn sanitizers(
         &mut self,
         passed: &[Example<'c>],
@@ -62,11 +63,14 @@ impl<'c> Run<'c> {
         if self.lab.home().is_virtual() {
             return meanwhile(self);
         }
-        let (mut lab, settings, is_over) = (self.lab.another(), self.settings, &AtomicBool::new(false));
+        let (settings, is_over) = (self.settings, &AtomicBool::new(false));
         let attempts = thread::scope(|scope| {
-            let tools = scope.spawn(move || TOOLS.map(|share| attempt(&mut lab, share, passed, settings, is_over)));
+            let tools = TOOLS.map(|share| {
+                let lab = self.lab.another();
+                scope.spawn(move || attempt(lab, share, passed, settings, is_over))
+            });
             meanwhile(self).inspect_err(|_| is_over.store(true, Relaxed))?;
-            Ok::<_, Halt>(tools.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
+            Ok::<_, Halt>(tools.map(|tool| tool.join().unwrap_or_else(|panic| panic::resume_unwind(panic))))
         })?;
         TOOLS.into_iter().zip(attempts).try_for_each(|((tool, ..), attempted)| self.judge_tool(tool, attempted))?;
         Ok(self.lab.vouch()?)
@@ -98,7 +102,7 @@ impl<'c> Run<'c> {
 
 /// It stops short only at an outcome that will halt the job, or once the job `is_over`.
 fn attempt<'e, 'c>(
-    lab: &mut Lab<'c>,
+    mut lab: Lab<'c>,
     (tool, count, most): (Tool, usize, u64),
     passed: &'e [Example<'c>],
     settings: &Settings,
