@@ -123,6 +123,11 @@ impl Job {
         })
     }
 
+    /// Whether a GPU would wait seconds for nvcc. Such jobs have their turn last, and are built by then.
+    pub fn is_put_off(&self) -> bool {
+        self.device.uuid().is_some() && (*self.case).as_ref().is_ok_and(Case::has_cpp)
+    }
+
     /// On a real GPU, builds its programs before its turn. What cannot be built is reported in that turn.
     pub(super) fn build_ahead(&self, settings: &Settings, is_wanted: &dyn Fn() -> bool) {
         let settings = &settings.narrowed(&self.build, self.round);

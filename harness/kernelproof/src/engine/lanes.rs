@@ -18,7 +18,9 @@ pub fn in_lanes<T: Send>(
     lanes.sort_unstable();
     lanes.dedup();
     let on_gpus = jobs.iter().enumerate().filter(|(position, job)| due(*position) && job.device.uuid().is_some());
-    let waiting = Vec::from_iter(on_gpus.map(|(_, job)| job).skip(lanes.len()));
+    let mut in_turn = Vec::from_iter(on_gpus.map(|(_, job)| job));
+    in_turn.sort_by_key(|job| job.is_put_off());
+    let waiting = in_turn.get(lanes.len()..).unwrap_or_default();
     lanes.extend(vec![None; cores.min(jobs.len())]);
 
     let (serve, taken, is_over) = (&serve, AtomicUsize::new(0), AtomicBool::new(false));

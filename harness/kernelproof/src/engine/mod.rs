@@ -38,7 +38,9 @@ pub enum Event<'a> {
 
 /// Runs each job once. Results are in the order of `jobs`.
 pub fn run(jobs: &[Job], settings: &Settings, registry: &Registry, report: &(dyn Fn(Event) + Sync)) -> Vec<CaseResult> {
-    let waiting = Mutex::new(Vec::from_iter(jobs.iter().enumerate()));
+    let mut in_turn = Vec::from_iter(jobs.iter().enumerate());
+    in_turn.sort_by_key(|(_, job)| job.is_put_off());
+    let waiting = Mutex::new(in_turn);
     let mut results = in_lanes(
         jobs,
         |_| true,

@@ -35,9 +35,9 @@ impl<'j> Schedule<'j> {
         let left = self.deadline.map_or(0.0, |end| end.saturating_duration_since(Instant::now()).as_secs_f64());
         let ready = |(position, job): (usize, &Job)| {
             let (round, seconds) = self.waiting[position].filter(|_| job.device.uuid() == gpu)?;
-            (round == 0 || (seconds < left && is_worth_repeating(job))).then_some((round, position))
+            (round == 0 || (seconds < left && is_worth_repeating(job))).then_some((round, job.is_put_off(), position))
         };
-        let (round, position) = self.jobs.iter().enumerate().filter_map(ready).min()?;
+        let (round, _, position) = self.jobs.iter().enumerate().filter_map(ready).min()?;
         self.waiting[position] = None;
         Some((position, Job { round, ..self.jobs[position].clone() }))
     }

@@ -18,6 +18,7 @@ crate::tests! {
     a_size_that_does_not_fit_is_listed,
     each_outcome_belongs_to_its_own_example,
     a_worker_that_is_lost_among_many_examples_blames_the_right_one,
+    a_case_that_needs_nvcc_has_its_turn_last_and_keeps_its_place_in_the_report,
 }
 
 fn run(fault: &str, vars: &str, examples: usize) -> Ran {
@@ -140,4 +141,13 @@ fn a_worker_that_is_lost_among_many_examples_blames_the_right_one() {
     let words = shlex::split(ran.text.split_once("replay: ").unwrap().1.lines().next().unwrap()).unwrap();
     assert_eq!(project.path().join(&words[0]), project.program);
     project.kernelproof(&[&words[1], &words[2]]).exits(1).says("launching 255");
+}
+
+fn a_case_that_needs_nvcc_has_its_turn_last_and_keeps_its_place_in_the_report() {
+    let project = project("", "n: [5]");
+    let launcher = project.read("twice.yaml").replace("twice<<<ceil_div(n, 64), 64>>>(x, y, n)", "{cpp: 'f(x, y, n)'}");
+    project.write("a.yaml", &format!("{launcher}assume: device.arch < 50"));
+    let ran = project.run("--device gpu --sanitizer off --snapshots off --examples 1").exits(0).says("SKIP a ");
+    assert!(ran.text.find("PASS twice ").unwrap() < ran.text.find("SKIP a ").unwrap(), "{}", ran.text);
+    assert_eq!(ran.result()["case"], "a");
 }
