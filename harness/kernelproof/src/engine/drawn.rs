@@ -43,6 +43,8 @@ impl<'c> Run<'c> {
         count: Option<usize>,
     ) -> Result<(), Halt> {
         let (home, mut progress) = (self.lab.home(), Progress::default());
+        // Freed only when the worker has its next request, as it would wait for that.
+        let mut spent = Vec::new();
         if waiting.is_empty() {
             waiting.push_back(drawer.next());
         }
@@ -57,6 +59,7 @@ impl<'c> Run<'c> {
             let batch = Vec::from_iter(orders);
             let wants = Vec::from_iter(batch.iter().map(|(_, order)| order.wants));
             let running = (!batch.is_empty()).then(|| self.lab.begin(batch, &home)).transpose()?;
+            spent.clear();
             while waiting.len() < (2 * width).min(room + 1) {
                 waiting.push_back(drawer.next());
             }
@@ -67,7 +70,7 @@ impl<'c> Run<'c> {
             for (position, (example, outcome)) in ran.into_iter().zip(outcomes).enumerate() {
                 let wants = wants.get(position).copied().unwrap_or_default();
                 match outcome {
-                    Some(outcome) => self.account_for(example?, wants, outcome, drawer, &mut progress)?,
+                    Some(outcome) => spent.extend(self.account_for(example?, wants, outcome, drawer, &mut progress)?),
                     None => waiting.insert(position, example),
                 }
             }
@@ -99,6 +102,7 @@ impl<'c> Run<'c> {
         Order::new(wants, self.lab.limit(example, home))
     }
 
+    /// Gives the example back, unless it is kept.
     fn account_for(
         &mut self,
         example: Example<'c>,
@@ -106,7 +110,7 @@ impl<'c> Run<'c> {
         outcome: Outcome,
         drawer: &mut Drawer<'c>,
         progress: &mut Progress,
-    ) -> Result<(), Halt> {
+    ) -> Result<Option<Example<'c>>, Halt> {
         let effort = self.settings.profile.effort();
         progress.instructions += outcome.instructions;
         progress.elements += cost(&example).min(1 << 32) + 2000;
@@ -120,7 +124,7 @@ impl<'c> Run<'c> {
             progress.lost += 1;
             let at = vars::describe(&example.recipe.vars);
             let give_up = || anyhow!("most examples are too large or too slow to run here; the last was {at}").into();
-            return if progress.lost > 20 + progress.done { Err(give_up()) } else { Ok(()) };
+            return if progress.lost > 20 + progress.done { Err(give_up()) } else { Ok(Some(example)) };
         }
         progress.done += 1;
         if is_new {
@@ -128,7 +132,8 @@ impl<'c> Run<'c> {
         }
         if (cost(&example) <= REUSED_COST || progress.done < 8) && self.passed.len() < REUSED * effort {
             self.passed.push(example);
+            return Ok(None);
         }
-        Ok(())
+        Ok(Some(example))
     }
 }

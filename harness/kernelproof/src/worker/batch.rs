@@ -18,8 +18,16 @@ const LONGEST: Duration = Duration::from_millis(100);
 /// The inputs of a larger example are made in its turn, and do not wait in memory.
 const LARGEST_AHEAD: u64 = 1 << 19;
 
-/// The outcomes of the first task, and of those after it for as long as they pass and are quick.
-pub fn run(machine: &Machine, registry: &Registry, programs: &[Loaded], case: &Case, tasks: &[Task]) -> Vec<Outcome> {
+/// Tells the outcomes of the first task, and of those after it for as long as they pass and are quick. It tidies up only
+/// then, while the parent is busy with them.
+pub fn run<T>(
+    machine: &Machine,
+    registry: &Registry,
+    programs: &[Loaded],
+    case: &Case,
+    tasks: &[Task],
+    tell: impl FnOnce(Vec<Outcome>) -> T,
+) -> T {
     let (started, devices, is_over) = (Instant::now(), &machine.infos, AtomicBool::new(false));
     let examples = Vec::from_iter(tasks.iter().map(|_| OnceLock::new()));
     let example = |position: usize| examples[position].get_or_init(|| work_out(case, devices, &tasks[position]));
@@ -43,7 +51,7 @@ pub fn run(machine: &Machine, registry: &Registry, programs: &[Loaded], case: &C
             println!("{NEXT_MARK}");
         }
         is_over.store(true, Ordering::Relaxed);
-        outcomes
+        tell(outcomes)
     })
 }
 

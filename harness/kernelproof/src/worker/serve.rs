@@ -45,33 +45,24 @@ fn serve(socket: &UnixStream, registry: &Registry) -> Result<()> {
     let machine = Machine::start(serde_json::from_str(&env::var(protocol::ENVIRONMENT_VARIABLE)?)?)?;
     protocol::send(socket, &Reply::Ready(machine.infos.clone()))?;
 
+    let tell = |outcomes| protocol::send(socket, &Reply::Outcomes(outcomes));
     let (mut case, mut programs) = (None, Vec::new());
     loop {
         if !machine.is_virtual() {
             protocol::linger(&requests);
         }
-        let reply = match protocol::receive(&mut requests)? {
-            Request::Support(program) => {
-                machine.load_support(&program)?;
-                continue;
-            }
-            Request::Case(origin) => {
-                (case, programs) = (Some(Case::from_origin(origin)?), Vec::new());
-                continue;
-            }
-            Request::Program(program) => {
-                programs.push(Loaded::new(program));
-                continue;
-            }
+        match protocol::receive(&mut requests)? {
+            Request::Support(program) => machine.load_support(&program)?,
+            Request::Case(origin) => (case, programs) = (Some(Case::from_origin(origin)?), Vec::new()),
+            Request::Program(program) => programs.push(Loaded::new(program)),
             Request::Run(tasks) => {
-                Reply::Outcomes(batch::run(&machine, registry, &programs, case.as_ref().context("no case")?, &tasks))
+                batch::run(&machine, registry, &programs, case.as_ref().context("no case")?, &tasks, tell)?;
             }
             Request::Canary => {
                 machine.run_canary()?;
-                Reply::Outcomes(Vec::new())
+                tell(Vec::new())?;
             }
-            Request::Coverage => Reply::Coverage(machine.take_coverage()),
-        };
-        protocol::send(socket, &reply)?;
+            Request::Coverage => protocol::send(socket, &Reply::Coverage(machine.take_coverage()))?,
+        }
     }
 }

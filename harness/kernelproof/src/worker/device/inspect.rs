@@ -16,25 +16,27 @@ use crate::worker::protocol::{Environment, Stop};
 impl<'m> Stage<'m, '_> {
     /// As [`Machine::settle`](super::Machine::settle), for the work of `launcher`.
     pub fn settle(&mut self, launcher: &Launcher, what: &str) -> Settled {
-        // Inline launches are all on the stream, so one wait serves for them and for the fetch.
-        if matches!(launcher, Launcher::Inline(_)) && self.machine.environment == Environment::Native {
-            // A fault stays with its context, and is reported below.
-            let _ = self.fetch();
-        }
-        self.machine.settle(what)
+        // Inline launches are all on one stream, so one wait serves for them and for the fetch.
+        let is_on_first_stream = matches!(launcher, Launcher::Inline(_))
+            && self.machine.environment == Environment::Native
+            && self.example.recipe.conditions.data_device == 0;
+        // A fault stays with its context, so one that the fetch meets is met again.
+        if is_on_first_stream && self.fetch() == Ok(true) { Settled::default() } else { self.machine.settle(what) }
     }
 
-    /// Reads back, behind the work on the stream, what was sent from the host. A reference's inputs are not looked at.
-    fn fetch(&mut self) -> Result<(), Stop> {
+    /// Reads back, behind the work on the stream, what was sent from the host, and says whether there was any. A
+    /// reference's inputs are not looked at.
+    fn fetch(&mut self) -> Result<bool, Stop> {
         let wanted = self.placed.iter_mut().zip(&self.example.tensors);
         let wanted = wanted
             .filter_map(|(placed, tensor)| placed.as_mut().filter(|_| self.is_for_launch || tensor.role.is_output()));
         let wanted = Vec::from_iter(wanted.filter(|placed| placed.before.is_some() && placed.after.is_none()));
-        if !wanted.is_empty() {
-            let images = self.machine.fetch(&Vec::from_iter(wanted.iter().map(|placed| &placed.buffer)))?;
-            wanted.into_iter().zip(images).for_each(|(placed, image)| placed.after = Some(image));
+        if wanted.is_empty() {
+            return Ok(false);
         }
-        Ok(())
+        let images = self.machine.fetch(&Vec::from_iter(wanted.iter().map(|placed| &placed.buffer)))?;
+        wanted.into_iter().zip(images).for_each(|(placed, image)| placed.after = Some(image));
+        Ok(true)
     }
 
     /// Reads the outputs back, and reports what changed that should not have: with `untouched`, anything.

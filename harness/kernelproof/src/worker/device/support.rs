@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::{CudaModule, CudaSlice, CudaStream, DevicePtr, LaunchConfig, PushKernelArg};
+use cudarc::driver::{CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 
 use super::{Buffer, Device};
@@ -21,6 +21,8 @@ pub fn support_unit() -> Unit {
 
 pub struct Support {
     module: Arc<CudaModule>,
+    /// Looked up once, since an example launches it four times.
+    carry: CudaFunction,
     stream: Arc<CudaStream>,
 }
 
@@ -55,13 +57,16 @@ pub struct Closeness {
 impl Support {
     pub(super) fn load(device: &Device, program: &Program) -> anyhow::Result<Support> {
         let module = device.context.load_module(Ptx::from_binary(std::fs::read(&program.image)?))?;
-        Ok(Support { module, stream: device.stream.clone() })
+        Ok(Support { carry: module.load_function("carry")?, module, stream: device.stream.clone() })
+    }
+
+    fn launch(&self, kernel: &str, shape: (u32, u32), arguments: &[u64]) -> Result<(), Stop> {
+        self.start(&self.module.load_function(kernel)?, shape, arguments)
     }
 
     /// Every parameter of these kernels is 64 bits wide.
-    fn launch(&self, kernel: &str, (blocks, threads): (u32, u32), arguments: &[u64]) -> Result<(), Stop> {
-        let function = self.module.load_function(kernel)?;
-        let mut launch = self.stream.launch_builder(&function);
+    fn start(&self, kernel: &CudaFunction, (blocks, threads): (u32, u32), arguments: &[u64]) -> Result<(), Stop> {
+        let mut launch = self.stream.launch_builder(kernel);
         arguments.iter().for_each(|argument| _ = launch.arg(argument));
         // SAFETY: each caller passes its kernel's parameters in order, with buffers of the sizes that it is told.
         unsafe {
@@ -141,7 +146,7 @@ impl Support {
 
     /// Each block moves one of the parcels that `table` lists.
     pub(super) fn carry(&self, table: u64, shape: (u32, u32)) -> Result<(), Stop> {
-        self.launch("carry", shape, &[table])
+        self.start(&self.carry, shape, &[table])
     }
 
     /// Keeps the stream busy for some milliseconds.
