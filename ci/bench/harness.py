@@ -1,7 +1,8 @@
 """Times the harness on GPU 0, beside Hypothesis with CuPy. Run it from the repository's root, as ci/bench/run does.
 
-Every figure comes from the command line and its JSON report, with builds cached and every default check on. Only the
-huge example and the figures of growth leave out the sanitizers, whose fixed time and memory would hide what is measured.
+Every figure comes from the command line and its JSON report, with builds cached and every default check on. The huge
+example and the figures of growth leave out the sanitizers, whose fixed time and memory would hide what is measured. The
+first result is timed both ways.
 """
 
 import argparse
@@ -90,9 +91,10 @@ def latencies(suite: str) -> None:
 
     seconds = cached(DEFECT, "--device", "gpu:0").seconds
     show("start to a shrunk illegal address with its line", f"{seconds:.2f} s", "3 s", seconds <= 3)
-    for device, sanitizer, target in (("gpu:0", "require", 1.0), ("virtual", "auto", 0.2)):
+    for device, sanitizer, target in (("gpu:0", "require", 1.0), ("gpu:0", "off", 1.0), ("virtual", "auto", 0.2)):
         seconds = cached(SCALE, "--device", device, "--examples", 1, "--sanitizer", sanitizer).seconds
-        show(f"start to first result on {device}", f"{seconds:.2f} s", f"{target} s", seconds <= target)
+        work = f"start to first result on {device}, --sanitizer {sanitizer}"
+        show(work, f"{seconds:.2f} s", f"{target} s", seconds <= target)
     huge = cached(HUGE, "--device", "gpu:0", "--set", f"n={2**31 + 1}", "--examples", 1, "--sanitizer", "off")
     seconds = huge.results[0]["seconds"]
     figure = f"{seconds:.2f} s with the worker's start, {huge.megabytes:.0f} MB"
