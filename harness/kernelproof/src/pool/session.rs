@@ -49,12 +49,14 @@ pub struct Session<'c> {
     worker: Option<Worker>,
     /// The programs that the worker has been sent.
     programs: Vec<Arc<Program>>,
+    /// Whether examples have passed on the worker since its sanitizer, if it has one, was proved.
+    owes_proof: bool,
 }
 
 impl<'c> Session<'c> {
     /// Starts no process until one is needed.
     pub fn new(spec: Spec, case: Option<&'c Case>) -> Session<'c> {
-        Session { spec, case, worker: None, programs: Vec::new() }
+        Session { spec, case, worker: None, programs: Vec::new(), owes_proof: false }
     }
 
     fn worker(&mut self) -> Result<&mut Worker> {
@@ -105,7 +107,7 @@ impl<'c> Session<'c> {
         self.worker()?;
         if let Some(mut worker) = self.worker.take() {
             self.prove(&mut worker)?;
-            self.worker = Some(worker);
+            (self.worker, self.owes_proof) = (Some(worker), false);
         }
         Ok(())
     }
@@ -155,7 +157,13 @@ impl<'c> Session<'c> {
         for (outcome, output) in outcomes.iter_mut().zip(outputs) {
             outcome.iter_mut().for_each(|outcome| witness::add_output(outcome, output, &environment));
         }
-        if outcomes.iter().flatten().any(|outcome| outcome.ruined) {
+        self.owes_proof |= outcomes.iter().flatten().any(Outcome::has_passed);
+        if let Some(last) = outcomes.iter_mut().flatten().find(|outcome| outcome.ruined) {
+            if let (Environment::Sanitizer(tool), true) = (environment, self.owes_proof && last.findings.is_empty()) {
+                let why = "its worker was lost before it could show that it was still looking";
+                last.unchecked.push(format!("{tool} on earlier examples: {why}"));
+            }
+            self.owes_proof = false;
             // Reaping a process with a GPU context takes a while, and the next example need not wait for it.
             let worker = self.worker.take();
             std::thread::spawn(move || drop(worker));
