@@ -56,8 +56,5 @@ impl Spec {
 
 /// Ends the workers that are waiting.
 pub fn shut_down() {
-    let mut idle = idle();
-    // All at once, since the driver takes a while over each.
-    idle.iter().for_each(|(_, worker)| worker.kill());
-    idle.clear();
+    idle().clear();
 }

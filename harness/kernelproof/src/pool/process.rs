@@ -139,15 +139,10 @@ impl Worker {
         }
     }
 
-    /// Does not wait for its end.
-    pub fn kill(&self) {
-        // SAFETY: it takes no pointers. The group is the child's own, and its number stays taken while any member lives.
-        unsafe { libc::kill(-(self.child.id() as i32), libc::SIGKILL) };
-    }
-
     /// Ends it, if it has not ended, and says how it did.
     fn end(&mut self) -> String {
-        self.kill();
+        // SAFETY: it takes no pointers. The group is the child's own, and its number stays taken while any member lives.
+        unsafe { libc::kill(-(self.child.id() as i32), libc::SIGKILL) };
         self.child.wait().map_or_else(|error| error.to_string(), |status| status.to_string())
     }
 }
