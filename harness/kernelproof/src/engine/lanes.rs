@@ -21,17 +21,18 @@ pub fn in_lanes<T: Send>(
     let mut in_turn = Vec::from_iter(on_gpus.map(|(_, job)| job));
     in_turn.sort_by_key(|job| job.is_put_off());
     let waiting = in_turn.get(lanes.len()..).unwrap_or_default();
+    let (for_nvrtc, for_nvcc) = waiting.split_at(waiting.partition_point(|job| !job.is_put_off()));
     lanes.extend(vec![None; cores.min(jobs.len())]);
 
     let (serve, taken, is_over) = (&serve, AtomicUsize::new(0), AtomicBool::new(false));
     let is_wanted = || !is_over.load(Relaxed);
-    let build = || {
-        let jobs = iter::from_fn(|| waiting.get(taken.fetch_add(1, Relaxed)).filter(|_| is_wanted()));
-        jobs.for_each(|job| job.build_ahead(settings, &is_wanted));
-    };
+    let build = |job: &&Job| is_wanted().then(|| job.build_ahead(settings, &is_wanted));
+    let with_nvcc = || iter::from_fn(|| for_nvcc.get(taken.fetch_add(1, Relaxed))).try_for_each(build);
     thread::scope(|scope| {
-        // A GPU's lane and its worker take a core each.
-        (0..cores.saturating_sub(2).max(1).min(waiting.len())).for_each(|_| _ = scope.spawn(build));
+        // NVRTC's builds take turns within a process, so more threads would only delay the one that is due next.
+        scope.spawn(|| for_nvrtc.iter().try_for_each(build));
+        // That thread, a GPU's lane and its worker take a core each.
+        (0..cores.saturating_sub(3).max(1).min(for_nvcc.len())).for_each(|_| _ = scope.spawn(with_nvcc));
         let threads: Vec<_> = lanes.into_iter().map(|gpu| scope.spawn(move || serve(gpu))).collect();
         let joined: Vec<_> = threads.into_iter().map(|thread| thread.join()).collect();
         is_over.store(true, Relaxed);
