@@ -1,4 +1,4 @@
-// CUB's block and warp primitives. Each kernel has a plain twin, in which one thread does a block's work.
+// CUB's block and warp primitives. Each kernel has a plain twin, with a thread for each value.
 #include <type_traits>  // CUB 2.8 uses it without including it.
 
 #include <cub/block/block_histogram.cuh>
@@ -59,18 +59,18 @@ __global__ void block_primitives(const int* x, int n, int* running, float* total
     Store(shared.store).Store(sorted, items, n);
 }
 
-__device__ void insertion_sort(const int* x, int n, int* sorted) {
-    for (int i = 0; i < n; i++) {
-        int at = i;
-        for (; at > 0 && sorted[at - 1] > x[i]; at--) sorted[at] = sorted[at - 1];
-        sorted[at] = x[i];
-    }
+// Each thread puts one value after all those that come before it.
+__device__ void sort_by_rank(const int* x, int* sorted) {
+    int own = x[threadIdx.x], rank = 0;
+    for (int i = 0; i < blockDim.x; i++) rank += x[i] < own || (x[i] == own && i < threadIdx.x);
+    sorted[rank] = own;
 }
 
 __global__ void block_plain(const int* x, int n, int* running, float* total, int* sorted, unsigned* counts) {
+    sort_by_rank(x, sorted);
+    if (threadIdx.x > 0) return;
     for (int bin = 0; bin < BINS; bin++) counts[bin] = bin == 0 ? TILE - n : 0;
     for (int i = 0, sum = 0; i < n; i++) *total = running[i] = sum += x[i], counts[x[i] & (BINS - 1)]++;
-    insertion_sort(x, n, sorted);
 }
 
 // The same for each group of WIDTH lanes. A width that is no power of two takes CUB's path through shared memory.
@@ -92,6 +92,7 @@ template <int WIDTH> __global__ void warp_primitives(const int* x, int* running,
 
 __global__ void warp_plain(const int* x, int* running, int* total, int* sorted, int width) {
     int start = blockIdx.x * width;
+    if (sorted) sort_by_rank(x + start, sorted + start);
+    if (threadIdx.x > 0) return;
     for (int i = start, sum = 0; i < start + width; i++) total[blockIdx.x] = running[i] = sum += x[i];
-    if (sorted) insertion_sort(x + start, width, sorted + start);
 }

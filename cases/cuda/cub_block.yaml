@@ -8,7 +8,7 @@ args:
   sorted: {dtype: i32, shape: [n], role: out}
   counts: {dtype: u32, shape: [64], role: out}
 launch: block_primitives<<<1, 96>>>(x, n, running, total, sorted, counts)
-reference: block_plain<<<1, 1>>>(x, n, running, total, sorted, counts)
+reference: block_plain<<<1, n>>>(x, n, running, total, sorted, counts)
 tolerance: exact
 examples:
   ragged: {n: 250}

@@ -10,7 +10,7 @@ args:
   total: {dtype: i32, shape: [groups], role: out}
   sorted: {dtype: i32, shape: [groups, width], role: out, if: width == 8}
 launch: warp_primitives<width><<<blocks, threads>>>(x, running, total, sorted)
-reference: warp_plain<<<groups, 1>>>(x, running, total, sorted, width)
+reference: warp_plain<<<groups, width>>>(x, running, total, sorted, width)
 examples:
   shuffles: {width: 8, blocks: 2}
   shared_memory: {width: 20, blocks: 2}
