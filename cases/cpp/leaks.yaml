@@ -8,4 +8,4 @@ args:
 launch: {cpp: "leaks(x, y, n, stream)"}
 reference: plain<<<1, 64>>>(x, y, n)
 tolerance: exact
-expect: {kind: leak, on: [virtual]}
+expect: leak

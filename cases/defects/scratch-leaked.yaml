@@ -12,4 +12,4 @@ args:
   found_inf: {dtype: i32, shape: [1], role: inout, values: 0}
 launch: {rust: scale_with_defect}
 reference: {rust: scale}
-expect: {kind: leak, on: [virtual]}
+expect: leak

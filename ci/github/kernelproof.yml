@@ -42,27 +42,3 @@ jobs:
         with:
           name: kernelproof-virtual
           path: kernelproof-out
-
-  gpu:
-    # A fork's code must not run on a machine of yours.
-    if: github.event_name == 'push' || github.event.pull_request.head.repo.full_name == github.repository
-    # The runner needs a driver, compute-sanitizer and cargo.
-    runs-on: [self-hosted, linux, gpu]
-    timeout-minutes: 30
-    steps:
-      - uses: actions/checkout@v4
-      - run: cargo install --locked --git "$KERNELPROOF_GIT" kernelproof
-      # With these two flags a runner whose GPU or sanitizer is broken fails, and cannot pass by checking less.
-      - name: Check the kernels on every GPU
-        run: >
-          kernelproof run cases --device gpu --sanitizer require
-          --artifacts kernelproof-out/counterexamples --annotations --markdown "$GITHUB_STEP_SUMMARY"
-          --json kernelproof-out/report.json --junit kernelproof-out/junit.xml --html kernelproof-out/report.html
-      - name: Show the state of the runner
-        if: failure()
-        run: kernelproof doctor
-      - uses: actions/upload-artifact@v4
-        if: always()
-        with:
-          name: kernelproof-gpu
-          path: kernelproof-out

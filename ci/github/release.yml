@@ -17,8 +17,10 @@ env:
 
 jobs:
   gate:
-    # The runner needs a driver, compute-sanitizer and cargo, and its GPUs to itself.
-    runs-on: [self-hosted, linux, gpu]
+    # The runner needs a driver, compute-sanitizer and cargo, and its GPUs to itself. docs/ci.md sets up its group.
+    runs-on:
+      group: kernelproof
+      labels: [self-hosted, linux, gpu]
     timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4

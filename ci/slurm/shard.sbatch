@@ -12,17 +12,21 @@ shift 2
 # Slurm itself requeues a task that is preempted or loses its node. This does so for one that is about to reach its
 # time limit, or whose process was killed, as for want of memory.
 requeue() {
-    if ((${SLURM_RESTART_COUNT:-0} < 3)); then
-        echo "requeueing: $1"
-        scontrol requeue "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
-        exit 2
-    fi
+    echo "requeueing: $1"
+    scontrol requeue "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
+    exit 2
 }
-trap 'requeue "the time limit is near"' USR1
+requeues_left=$((3 - ${SLURM_RESTART_COUNT:-0}))
+if ((requeues_left > 0)); then
+    trap 'requeue "the time limit is near"' USR1
+else
+    # The last attempt uses its last minute too. A trap that returned would cut `wait` short.
+    trap '' USR1
+fi
 
 # Under CI nothing is written to snapshots/, which the other shards are reading.
 CI=true "$@" --shard "$SLURM_ARRAY_TASK_ID/$shards" --json "$report" --resume &
 wait $!
 status=$?
-if ((status == 128 + 9)); then requeue "the process was killed"; fi
+if ((status == 128 + 9 && requeues_left > 0)); then requeue "the process was killed"; fi
 exit "$status"

@@ -19,8 +19,9 @@
 //! harness = false
 //!
 //! # Unoptimised, the virtual GPU is some fifty times slower.
-//! [profile.dev.package.kernelproof-vgpu]
-//! opt-level = 3
+//! [profile.dev.package]
+//! kernelproof-machine.opt-level = 3
+//! kernelproof-vgpu.opt-level = 3
 //! ```
 //!
 //! In `tests/conformance.rs`:
@@ -73,6 +74,8 @@
 // Each stage imports only those before it.
 mod base;
 
+mod ledger;
+
 mod expr;
 
 mod case;
@@ -80,12 +83,14 @@ mod case;
 mod example;
 
 mod compile;
-mod draw;
+mod generate;
 
 mod worker;
 
 mod pool;
 mod store;
+
+mod executor;
 
 mod engine;
 
@@ -104,4 +109,4 @@ pub use base::dtype::DType;
 /// The version of cudarc whose types launchers are given.
 pub use cudarc;
 pub use suite::Suite;
-pub use worker::{Call, FromVar, Host, Result, Slice, Tensor};
+pub use worker::{Call, FromVar, Host, Result, Slice, Tensor, View};

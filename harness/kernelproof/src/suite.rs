@@ -2,7 +2,8 @@
 
 use anyhow::anyhow;
 
-use crate::engine::{self, Device, DeviceChoice, Settings};
+use crate::engine::Settings;
+use crate::executor::{self, Device, DeviceChoice};
 use crate::worker::{Call, Host, Registry, Result};
 
 /// The Rust launchers and references that cases can name, and the two ways to run cases with them.
@@ -43,6 +44,9 @@ impl Suite {
             Ok(DeviceChoice::Virtual(Some(arch))) => Ok(arch),
             other => Err(anyhow!("{name}: {}", other.err().unwrap_or_default())),
         };
-        engine::devices(&settings.devices, &self.virtual_devices.iter().map(arch).collect::<anyhow::Result<Vec<_>>>()?)
+        executor::devices(
+            &settings.devices,
+            &self.virtual_devices.iter().map(arch).collect::<anyhow::Result<Vec<_>>>()?,
+        )
     }
 }

@@ -8,7 +8,7 @@ pub struct Module {
     pub version: (u32, u32),
     /// The words of `.target`: an architecture such as `sm_90a`, and options such as `debug`.
     pub target: Vec<String>,
-    /// 32 unless `.address_size` says otherwise.
+    /// 64 unless `.address_size` says otherwise, as for ptxas on a 64-bit host.
     pub address_size: u32,
     /// The paths that `.file` declares, by index.
     pub files: BTreeMap<u32, String>,
@@ -52,7 +52,7 @@ pub struct Variable {
     pub vector: u32,
     /// The variable's own alignment, a power of two. What follows `.ptr` describes the pointee, and is not kept.
     pub align: Option<u32>,
-    /// `%r<5>` declares `%r0` to `%r4`: its name is `%r` and its count 5.
+    /// `%r<5>` declares `%r0` to `%r4`: its name is `%r` and its count 5. In other spaces each is a variable of its own.
     pub count: Option<u32>,
     /// The length of each array dimension, or `None` for `[]`.
     pub dims: Vec<Option<u64>>,
@@ -121,7 +121,7 @@ pub enum Statement {
         returns: Vec<Variable>,
         params: Vec<Variable>,
     },
-    /// `label: .branchtargets a, b;`
+    /// `label: .branchtargets a, b;`, with any `c<2>` written out as `c0, c1`.
     BranchTargets {
         label: String,
         targets: Vec<String>,
@@ -178,7 +178,7 @@ pub struct Guard {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Operand {
-    /// A register, variable, label or function, with its selector if it has one: `%r1`, `%tid.x`, `WARP_SZ`.
+    /// A register, variable, label or function, with its selector if it has one: `%r1`, `%tid.x`.
     Name(String),
     Number(Number),
     /// `_`
@@ -192,9 +192,10 @@ pub enum Operand {
         name: String,
         offset: i64,
     },
-    /// `name[4]`
+    /// `name[4]` or `name[register+4]`
     Element {
         name: String,
+        register: Option<String>,
         index: i64,
     },
     /// `[base]`, `[base+4]` or `[4]`.

@@ -100,7 +100,7 @@ impl<'a> Cursor<'a> {
             }
             [b'%', byte, ..] | [byte, ..] if is_name_byte(byte) => {
                 length = word_length(bytes, true);
-                Token::Word(&rest[..length])
+                if &rest[..length] == "WARP_SZ" { Token::Number("32") } else { Token::Word(&rest[..length]) }
             }
             [b'"', ..] => {
                 let inside = rest[1..].find(['"', '\n']).filter(|&at| bytes[at + 1] == b'"');
@@ -122,13 +122,21 @@ impl<'a> Cursor<'a> {
             let rest = &self.text[self.start..];
             let length = match rest.as_bytes() {
                 [byte, ..] if byte.is_ascii_whitespace() => 1,
-                [b'/', b'/', ..] => rest.find('\n').unwrap_or(rest.len()),
+                // A preprocessor leaves line markers behind.
+                [b'/', b'/', ..] | [b'#', b' ', ..] | [b'#', b'l', b'i', b'n', b'e', ..] => {
+                    rest.find('\n').unwrap_or(rest.len())
+                }
                 [b'/', b'*', ..] => rest[2..].find("*/").ok_or_else(|| self.error("this comment never ends"))? + 4,
                 _ => return Ok(()),
             };
             self.line = self.line.saturating_add(rest[..length].bytes().filter(|&byte| byte == b'\n').count() as u32);
             self.start += length;
         }
+    }
+
+    /// The text from the current token on.
+    pub fn rest(&self) -> &'a str {
+        &self.text[self.start..]
     }
 
     /// An error at the current token.

@@ -1,17 +1,38 @@
 //! Modules, functions and variables.
 
 use crate::cursor::{Cursor, Result, Token};
-use crate::{Directive, Function, Initializer, Linkage, Module, Number, Space, Variable};
+use crate::{Directive, Function, Initializer, Linkage, Module, Number, Space, Statement, Variable};
+
+/// The most names that `name<count>` may stand for, other than registers.
+const MAX_NUMBERED_NAMES: u32 = 4096;
 
 impl Cursor<'_> {
-    pub fn module(&mut self) -> Result<Module> {
+    pub fn header(&mut self) -> Result<Module> {
         let version = self.version()?;
         if !self.eat_token(Token::Directive("target"))? {
             return self.expected("`.target`");
         }
-        let mut module = Module { version, target: self.separated(Self::name)?, address_size: 32, ..Module::default() };
+        let mut target = self.separated(Self::name)?;
+        target.iter_mut().for_each(|word| *word = word.replace("compute_", "sm_"));
+        Ok(Module { version, target, address_size: 64, ..Module::default() })
+    }
+
+    pub fn module(&mut self) -> Result<Module> {
+        let mut module = self.header()?;
         while self.token != Token::End {
             self.item(&mut module)?;
+        }
+        // Before PTX 1.4, a kernel declared its parameters in its body.
+        for kernel in module.functions.iter_mut().filter(|function| function.is_entry && module.version < (1, 4)) {
+            kernel.body.iter_mut().for_each(|body| {
+                body.retain(|statement| match statement {
+                    Statement::Variable(param) if param.space == Space::Param => {
+                        kernel.params.push(param.clone());
+                        false
+                    }
+                    _ => true,
+                });
+            });
         }
         Ok(module)
     }
@@ -46,6 +67,8 @@ impl Cursor<'_> {
             self.expect(';')?;
         } else if self.eat_token(Token::Directive("section"))? {
             self.skip_past('}')?;
+        } else if self.eat_token(Token::Directive("target"))? {
+            self.separated(Self::name)?;
         } else if !self.pragma()? {
             let linkage = self.linkage()?;
             match self.token {
@@ -98,7 +121,7 @@ impl Cursor<'_> {
         Ok(linkage)
     }
 
-    fn function(&mut self, linkage: Linkage) -> Result<Function> {
+    pub fn function(&mut self, linkage: Linkage) -> Result<Function> {
         let (line, is_entry) = (self.line, self.token == Token::Directive("entry"));
         self.advance()?;
         self.attribute()?;
@@ -128,7 +151,7 @@ impl Cursor<'_> {
                 continue;
             }
             // ptxas lets a declaration end without a semicolon.
-            if matches!(name, "visible" | "extern" | "weak" | "entry" | "func") || self.space().is_some() {
+            if STARTS_OF_ITEMS.split(' ').any(|start| start == name) || self.space().is_some() {
                 break;
             }
             self.advance()?;
@@ -154,30 +177,56 @@ impl Cursor<'_> {
     /// A declaration of one or more variables, with its semicolon.
     pub fn variables(&mut self, linkage: Linkage) -> Result<Vec<Variable>> {
         let ty = self.variable_type(linkage)?;
-        let variables = self.separated(|cursor| cursor.declarator(ty.clone()))?;
+        let variables = self.separated(|cursor| {
+            let variable = cursor.declarator(ty.clone())?;
+            let Some(count) = variable.count.filter(|_| variable.space != Space::Reg) else {
+                return Ok(vec![variable]);
+            };
+            let names = cursor.numbered(&variable.name, count)?.into_iter();
+            Ok(names.map(|name| Variable { name, count: None, ..variable.clone() }).collect())
+        })?;
         self.expect(';')?;
-        Ok(variables)
+        Ok(variables.into_iter().flatten().collect())
+    }
+
+    /// The names that `stem<count>` stands for.
+    pub fn numbered(&self, stem: &str, count: u32) -> Result<Vec<String>> {
+        if count > MAX_NUMBERED_NAMES {
+            return Err(self.error(format!("`{stem}<{count}>` stands for more than {MAX_NUMBERED_NAMES} names")));
+        }
+        Ok((0..count).map(|number| format!("{stem}{number}")).collect())
+    }
+
+    fn alignment(&mut self) -> Result<Option<u32>> {
+        let before = self.clone();
+        if !self.eat_token(Token::Directive("align"))? {
+            return Ok(None);
+        }
+        let bytes: u32 = self.count()?;
+        if bytes.is_power_of_two() { Ok(Some(bytes)) } else { Err(before.error("an alignment must be a power of two")) }
     }
 
     /// Everything before a variable's name.
     fn variable_type(&mut self, linkage: Linkage) -> Result<Variable> {
+        let mut align = self.alignment()?;
         let Some(space) = self.space() else { return self.expected("a declaration") };
         self.advance()?;
-        let (mut ty, mut vector, mut align, mut of_pointee) = (None, 1, None, false);
+        // Before PTX 2.2, `.const[2]` named a bank.
+        if space == Space::Const && self.eat('[')? {
+            self.skip_past(']')?;
+        }
+        let (mut ty, mut vector, mut of_pointee) = (None, 1, false);
         while let Token::Directive(word) = self.token {
             if self.attribute()? {
+                continue;
+            }
+            if let Some(bytes) = self.alignment()? {
+                align = if of_pointee { align } else { Some(bytes) };
                 continue;
             }
             let before = self.clone();
             self.advance()?;
             match word {
-                "align" => {
-                    let bytes: u32 = self.count()?;
-                    if !bytes.is_power_of_two() {
-                        return Err(before.error("an alignment must be a power of two"));
-                    }
-                    align = if of_pointee { align } else { Some(bytes) };
-                }
                 "v2" => vector = 2,
                 "v4" => vector = 4,
                 "v8" => vector = 8,
@@ -203,8 +252,11 @@ impl Cursor<'_> {
             variable.dims.push(if self.token == Token::Punct(']') { None } else { Some(self.count()?) });
             self.expect(']')?;
         }
-        if self.eat('=')? {
-            variable.init = Some(self.initializer()?);
+        match self.eat('=')? {
+            // The fields of a texture, sampler or surface are not kept.
+            true if variable.ty.ends_with("ref") => self.skip_past('}')?,
+            true => variable.init = Some(self.initializer()?),
+            false => {}
         }
         Ok(variable)
     }
@@ -242,6 +294,8 @@ impl Cursor<'_> {
         Ok(Initializer::Address { name, offset: self.offset()?, generic, mask })
     }
 }
+
+const STARTS_OF_ITEMS: &str = "visible extern weak common entry func align alias file section";
 
 const TYPES: &str = "b8 b16 b32 b64 b128 u8 u16 u32 u64 s8 s16 s32 s64 f16 f16x2 bf16 bf16x2 f32 f64 pred \
                      texref samplerref surfref";

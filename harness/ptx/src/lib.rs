@@ -33,7 +33,15 @@ pub struct Error {
 
 /// Parses a module, in time linear in the length of `text`. A NUL ends the text, as it does for the driver.
 pub fn parse(text: &str) -> Result<Module, Error> {
+    cursor_at_start(text)?.module()
+}
+
+/// Parses only the `.version` and `.target` with which a module starts.
+pub fn parse_header(text: &str) -> Result<Module, Error> {
+    cursor_at_start(text)?.header()
+}
+
+fn cursor_at_start(text: &str) -> Result<cursor::Cursor<'_>, Error> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let text = text.split_once('\0').map_or(text, |(before, _)| before);
-    cursor::Cursor::new(text)?.module()
+    cursor::Cursor::new(text.split_once('\0').map_or(text, |(before, _)| before))
 }

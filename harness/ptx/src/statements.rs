@@ -13,9 +13,16 @@ impl Cursor<'_> {
             } else if self.eat_token(Token::Directive("loc"))? {
                 statements.push(Statement::Loc(self.loc()?));
             } else if self.eat(';')? || self.pragma()? {
+            } else if self.eat_token(Token::Directive("target"))? {
+                self.separated(Self::name)?;
             } else if let Token::Directive(_) = self.token {
                 let linkage = self.linkage()?;
-                statements.extend(self.variables(linkage)?.into_iter().map(Statement::Variable));
+                if self.token == Token::Directive("func") {
+                    // A body may declare a function that the module defines. The declaration adds nothing.
+                    self.nested(|cursor| cursor.function(linkage))?;
+                } else {
+                    statements.extend(self.variables(linkage)?.into_iter().map(Statement::Variable));
+                }
             } else {
                 statements.push(self.label_or_instruction()?);
             }
@@ -73,12 +80,22 @@ impl Cursor<'_> {
             self.expect(';')?;
             Statement::CallPrototype { label, returns, params }
         } else if self.eat_token(Token::Directive("branchtargets"))? {
-            Statement::BranchTargets { label, targets: self.list(';', Self::name)? }
+            Statement::BranchTargets { label, targets: self.list(';', Self::labels)?.concat() }
         } else if self.eat_token(Token::Directive("calltargets"))? {
             Statement::CallTargets { label, targets: self.list(';', Self::name)? }
         } else {
             Statement::Label(label)
         })
+    }
+
+    /// A label, or the labels of `stem<count>`.
+    fn labels(&mut self) -> Result<Vec<String>> {
+        let name = self.name()?;
+        if !self.eat('<')? {
+            return Ok(vec![name]);
+        }
+        let count = self.count()?;
+        self.expect('>').and_then(|()| self.numbered(&name, count))
     }
 
     /// Parentheses hold a list in a call, and a constant anywhere else.
@@ -96,8 +113,11 @@ impl Cursor<'_> {
             Token::Word(_) => {
                 let name = self.name()?;
                 if self.eat('[')? {
-                    let index = self.integer()?;
-                    return self.expect(']').map(|()| Operand::Element { name, index });
+                    let (register, index) = match self.token {
+                        Token::Word(_) => (Some(self.name()?), self.offset()?),
+                        _ => (None, self.integer()?),
+                    };
+                    return self.expect(']').map(|()| Operand::Element { name, register, index });
                 }
                 Ok(match self.offset()? {
                     0 => Operand::Name(name),
@@ -126,6 +146,7 @@ impl Cursor<'_> {
         let before = self.clone();
         self.advance()?;
         let parts = self.list(']', Self::single_operand)?;
+        self.eat_token(Token::Directive("unified"))?;
         Ok(match <[Operand; 1]>::try_from(parts) {
             Ok([Operand::Name(name)]) => Operand::Address { base: Some(name), offset: 0 },
             Ok([Operand::Offset { name, offset }]) => Operand::Address { base: Some(name), offset },

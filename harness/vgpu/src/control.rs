@@ -1,55 +1,86 @@
-//! The functions with which a harness steers the machine. All but [`install`] and [`unsupported`] panic if there is none.
+//! The functions with which a harness steers the machine. All but [`install`] and [`unsupported`] panic if there is
+//! none.
+//!
+//! All but [`allocate`] first run the work that is queued, so a launch has the settings of its submission, and its
+//! findings are there when they are asked for. To the stream checker that is no wait.
 
 use std::ops::Range;
 
+use kernelproof_machine::{
+    Coverage, Finding, Module, Settings, Site, Stats,
+    memory::{Origin, OutOfMemory, Owner},
+};
+
 use crate::{
-    Allocation, Buffer, Config, Contents, Coverage, Finding, InstallError, OutOfMemory, Settings, Site, Stats, driver,
-    machine::{self, Machine},
-    memory::{Origin, Owner},
-    program::Module,
+    config::{Allocation, Buffer, Config, Contents, InstallError},
+    driver::{Driver, load_libraries, lock, run_queued_work},
 };
 
 /// Makes the virtual GPU this process's CUDA driver. Call it once, before anything loads a driver.
 ///
 /// `CUDA_VISIBLE_DEVICES` chooses among and reorders the configured devices, as it does real ones.
 pub fn install(config: Config) -> Result<(), InstallError> {
-    let mut installed = machine::lock();
+    let mut installed = lock();
     let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
-    let machine = Machine::new(config, visible.as_deref())?;
-    driver::load()?;
-    *installed = Some(machine);
+    let driver = Driver::new(config, visible.as_deref())?;
+    load_libraries()?;
+    *installed = Some(driver);
     Ok(())
 }
 
-fn with<T>(action: impl FnOnce(&mut Machine) -> T) -> T {
-    action(machine::lock().as_mut().expect("the virtual GPU is installed"))
+fn with<T>(action: impl FnOnce(&mut Driver) -> T) -> T {
+    run_queued_work();
+    at_once(action)
+}
+
+fn at_once<T>(action: impl FnOnce(&mut Driver) -> T) -> T {
+    action(lock().as_mut().expect("the virtual GPU is installed"))
 }
 
 /// Changes the settings, and zeroes the [`stats`].
 pub fn configure(settings: Settings) {
-    with(|machine| {
-        (machine.settings, machine.stats) = (settings, Stats::default());
-        machine.memory.allocation_failed = false;
+    with(|driver| {
+        driver.machine.configure(settings);
+        driver.queries = 0;
     });
 }
 
 pub fn stats() -> Stats {
-    with(|machine| machine.stats)
+    with(|driver| driver.machine.stats)
 }
 
 /// What was found since the last call, in order of occurrence and once for each kind and place.
 ///
 /// Races, uses of unwritten memory and stream errors let the work go on. Any other finding in a kernel is a fault: it
 /// stops the launch, and the driver returns its error from then on.
+///
+/// A call that was refused with an error code comes last, and only if its thread has had no work accepted since.
 pub fn take_findings() -> Vec<Finding> {
-    with(|machine| machine.findings.take())
+    with(|driver| {
+        driver.refusals.take_unhandled().for_each(|finding| driver.machine.findings.push(finding));
+        driver.machine.findings.take()
+    })
+}
+
+/// The volatile and relaxed loads that have returned an older value since [`configure`] or the last call, each with the
+/// write that it missed as its second site. The memory model allows that, so they are no findings. But they may explain
+/// a wrong result.
+pub fn take_stale_reads() -> Vec<Finding> {
+    with(|driver| driver.machine.stale_reads.take())
+}
+
+/// Those of the next [`take_findings`] that are calls refused with an error code. A caller that knows the program's
+/// results to be right may take them as handled.
+pub fn refusals() -> Vec<Finding> {
+    with(|driver| driver.refusals.unhandled())
 }
 
 /// Clears the error that a fault left, and counts all work as finished. Contexts, modules and memory are kept.
 pub fn recover() {
-    with(|machine| {
-        machine.sticky = None;
-        machine.work.finish(|_| true);
+    let work = at_once(|driver| driver.queue.everything());
+    with(|driver| {
+        driver.sticky = None;
+        driver.note_wait(&work);
     });
 }
 
@@ -57,18 +88,18 @@ pub fn recover() {
 ///
 /// It is not counted in [`Stats`], [`Settings::fail_allocation`] or [`live_allocations`].
 pub fn allocate(buffer: Buffer) -> Result<u64, OutOfMemory> {
-    let owner = Owner { name: format!("`{}`", buffer.name), origin: Origin::Harness, device: buffer.device, parent: 0 };
+    let owner = Owner::named(&buffer.name, buffer.device);
     let generator = match buffer.contents {
         Contents::Unwritten => None,
         Contents::Lazy(generator) => Some(generator),
     };
-    with(|machine| machine.memory.allocate(owner, buffer.bytes, buffer.misalign, generator))
+    at_once(|driver| driver.machine.memory.allocate(owner, buffer.bytes, buffer.misalign, generator))
 }
 
 /// Keeps some bytes of a buffer, but makes a kernel's use of them a finding. A copy to the host is none.
 pub fn mark_unwritten(address: u64, bytes: u64) {
-    with(|machine| {
-        if let Some(buffer) = machine.memory.containing_mut(address) {
+    with(|driver| {
+        if let Some(buffer) = driver.machine.memory.containing_mut(address) {
             let range = (address..address.saturating_add(bytes)).into();
             buffer.written.remove(&range);
             buffer.stored.remove(&range);
@@ -79,37 +110,36 @@ pub fn mark_unwritten(address: u64, bytes: u64) {
 /// The offsets from `address` on that kernels, memsets and copies on the device have stored to in its buffer, since
 /// the host last filled them.
 pub fn written_ranges(address: u64) -> Vec<Range<u64>> {
-    with(|machine| {
-        let stored = machine.memory.containing(address).into_iter().flat_map(|b| b.stored.within(address..u64::MAX));
+    with(|driver| {
+        let stored =
+            driver.machine.memory.containing(address).into_iter().flat_map(|b| b.stored.within(address..u64::MAX));
         stored.map(|range| range.start - address..range.end - address).collect()
     })
 }
 
 /// Who last stored to a byte, if that was one of the last few launches to store to its buffer, and had checks on.
 pub fn last_store(address: u64) -> Option<Site> {
-    with(|machine| {
-        let buffer = machine.memory.containing(address).filter(|buffer| buffer.stored.covers(address..address + 1))?;
-        buffer.store_logs.iter().rev().find_map(|log| log.last_store(address))
-    })
+    with(|driver| driver.machine.memory.containing(address)?.last_store(address))
 }
 
 /// The device, managed and pinned memory that was allocated through the driver and has not been freed.
 pub fn live_allocations() -> Vec<Allocation> {
-    with(|machine| {
-        let live = machine.memory.buffers();
-        let live = live.filter(|b| matches!(b.owner.origin, Origin::Driver | Origin::Managed | Origin::Pinned));
+    with(|driver| {
+        let live = driver.machine.memory.buffers();
+        let live =
+            live.filter(|b| matches!(b.owner.origin, Origin::Driver | Origin::Pool | Origin::Managed | Origin::Pinned));
         live.map(|b| Allocation { address: b.extent().start, bytes: b.bytes(), device: b.owner.device }).collect()
     })
 }
 
 /// The coverage of every kernel that was launched with checks on, since the last call.
 pub fn take_coverage() -> Coverage {
-    with(|machine| machine.tally.take())
+    with(|driver| driver.machine.coverage.take())
 }
 
 /// How many directions of branches have ever been taken with checks on. It grows when an input reaches something new.
 pub fn edges_reached() -> u64 {
-    with(|machine| machine.tally.edges_reached())
+    with(|driver| driver.machine.coverage.edges_reached())
 }
 
 /// Each entry of a module, with the names of the instructions and features that keep it from running, if any.

@@ -7,12 +7,13 @@ use std::{
     ffi::c_int,
     fs::File,
     io::{self, Write},
-    os::fd::{FromRawFd, IntoRawFd},
+    os::fd::IntoRawFd,
 };
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::InstallError;
+use crate::config::InstallError;
 
 /// A forwarding library made by `build.rs`.
 pub(crate) struct Forwarder {
@@ -54,13 +55,7 @@ impl Forwarder {
 
 /// The path of a new file in memory. It stays open, since the loader would take a reused path for the same library.
 fn memory_file(contents: &[u8]) -> io::Result<String> {
-    // SAFETY: the name is a C string.
-    let descriptor = unsafe { libc::memfd_create(c"kernelproof-forward".as_ptr(), libc::MFD_CLOEXEC) };
-    if descriptor < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is new, and ours alone.
-    let mut file = unsafe { File::from_raw_fd(descriptor) };
+    let mut file = File::from(memfd_create("kernelproof-forward", MemfdFlags::CLOEXEC)?);
     file.write_all(contents)?;
     Ok(format!("/proc/self/fd/{}", file.into_raw_fd()))
 }

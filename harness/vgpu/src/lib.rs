@@ -21,28 +21,26 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Inside, `driver` takes the calls, `program` lowers PTX, `exec` runs it on `memory` with the operations of `isa`, and
-//! the checkers in `check` are told what happens.
+//! This crate is the driver. The kernels run on a machine from `kernelproof-machine`.
 
-mod arch;
-mod check;
+mod assembly;
+mod clock;
 mod config;
 mod control;
-mod coverage;
 mod driver;
-mod exec;
-mod finding;
+mod elf;
 mod forward;
 pub mod image;
-#[doc(hidden)]
-pub mod isa;
-mod lanes;
-mod machine;
-mod memory;
-mod program;
+mod queue;
+mod refusals;
+mod stream_check;
 
-pub use arch::{Arch, Limits, ParseArchError};
-pub use config::{Allocation, Buffer, Config, Contents, Generator, InstallError, OutOfMemory, Settings, Stats};
+pub use assembly::{Assembler, AssemblyError, set_assembler};
+pub use config::{Allocation, Buffer, Config, Contents, InstallError};
 pub use control::*;
-pub use coverage::{Coverage, FileCoverage};
-pub use finding::{Finding, FindingKind, Site, SourceLine};
+#[doc(hidden)]
+pub use kernelproof_machine::isa;
+pub use kernelproof_machine::{
+    Arch, Coverage, FileCoverage, Finding, FindingKind, Limits, ParseArchError, Settings, Site, SourceLine, Stats,
+    memory::{Generator, OutOfMemory},
+};

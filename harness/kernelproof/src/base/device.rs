@@ -1,4 +1,4 @@
-//! What a device is, and what it allows.
+//! The identity and the limits of a device, real or virtual.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 pub struct DeviceInfo {
     pub name: String,
     pub uuid: String,
-    /// 90 for sm_90.
+    /// The compute capability, such as 90 for sm_90.
     pub arch: u32,
-    /// 13000 for CUDA 13.0.
+    /// The driver's CUDA version, such as 13000 for CUDA 13.0.
     pub driver_version: i32,
     pub memory: u64,
     pub sm_count: i64,
@@ -35,7 +35,7 @@ impl DeviceInfo {
         ]
     }
 
-    /// An sm_90, for tests that start no worker.
+    /// Describes an sm_90 device, for tests that start no worker.
     #[cfg(test)]
     pub fn hopper() -> DeviceInfo {
         DeviceInfo {

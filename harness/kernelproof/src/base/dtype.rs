@@ -1,8 +1,12 @@
 //! Element types, and their conversion to and from bits.
+//!
+//! A new dtype is a variant, a row of `TABLE` and, for a float, an arm in `encode` and in `decode`. What the compilers,
+//! Python, the exported files and the harness's own kernels know of a dtype comes from its row.
 
 use std::fmt;
 
 use half::{bf16, f16};
+use safetensors::Dtype as Stored;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -30,28 +34,44 @@ pub enum DType {
 }
 
 use DType::*;
+use Encoding::*;
 
-/// Each dtype with its name, C++ type and size. Device code knows a dtype by its position here.
-const TABLE: [(DType, &str, &str, usize); 13] = [
-    (F64, "f64", "double", 8),
-    (F32, "f32", "float", 4),
-    (F16, "f16", "__half", 2),
-    (BF16, "bf16", "__nv_bfloat16", 2),
-    (I64, "i64", "int64_t", 8),
-    (I32, "i32", "int32_t", 4),
-    (I16, "i16", "int16_t", 2),
-    (I8, "i8", "int8_t", 1),
-    (U64, "u64", "uint64_t", 8),
-    (U32, "u32", "uint32_t", 4),
-    (U16, "u16", "uint16_t", 2),
-    (U8, "u8", "uint8_t", 1),
-    (Bool, "bool", "bool", 1),
+/// How the bits of an element stand for a number.
+#[derive(Clone, Copy)]
+enum Encoding {
+    /// A binary float of IEEE 754, with so many bits of mantissa, and a NaN that arithmetic does not produce.
+    Float(u32, u64),
+    Signed,
+    Unsigned,
+    Boolean,
+}
+
+/// The columns are the dtype, its name in a case, its size, its encoding, its name in NumPy and PyTorch, its name in
+/// safetensors, its names in C++ (the usual one first), and the CUDA header that declares it, if it is a struct.
+struct Row(DType, &'static str, usize, Encoding, &'static str, Stored, &'static [&'static str], Option<&'static str>);
+
+/// The rows are in the order of the variants.
+#[rustfmt::skip]
+const TABLE: &[Row] = &[
+    Row(F64, "f64", 8, Float(52, 0x7ffd_ead0_0000_0000), "float64", Stored::F64, &["double"], None),
+    Row(F32, "f32", 4, Float(23, 0x7fde_ad00), "float32", Stored::F32, &["float"], None),
+    Row(F16, "f16", 2, Float(10, 0x7f40), "float16", Stored::F16, &["__half"], Some("cuda_fp16.h")),
+    Row(BF16, "bf16", 2, Float(7, 0x7fc0), "bfloat16", Stored::BF16, &["__nv_bfloat16"], Some("cuda_bf16.h")),
+    Row(I64, "i64", 8, Signed, "int64", Stored::I64, &["int64_t", "long long", "long"], None),
+    Row(I32, "i32", 4, Signed, "int32", Stored::I32, &["int32_t", "int"], None),
+    Row(I16, "i16", 2, Signed, "int16", Stored::I16, &["int16_t", "short"], None),
+    Row(I8, "i8", 1, Signed, "int8", Stored::I8, &["int8_t", "signed char", "char"], None),
+    Row(U64, "u64", 8, Unsigned, "uint64", Stored::U64, &["uint64_t", "unsigned long long", "unsigned long"], None),
+    Row(U32, "u32", 4, Unsigned, "uint32", Stored::U32, &["uint32_t", "unsigned int"], None),
+    Row(U16, "u16", 2, Unsigned, "uint16", Stored::U16, &["uint16_t", "unsigned short"], None),
+    Row(U8, "u8", 1, Unsigned, "uint8", Stored::U8, &["uint8_t", "unsigned char"], None),
+    Row(Bool, "bool", 1, Boolean, "bool", Stored::BOOL, &["bool"], None),
 ];
 
 impl DType {
     /// The size of an element, in bytes.
     pub fn size(self) -> usize {
-        TABLE[self as usize].3
+        TABLE[self as usize].2
     }
 
     /// The name that case files use, such as `bf16`.
@@ -67,23 +87,69 @@ impl DType {
         DType::all().find(|dtype| dtype.name() == name)
     }
 
+    /// NumPy's letter for the encoding.
+    pub(crate) fn kind(self) -> char {
+        match TABLE[self as usize].3 {
+            Float(..) => 'f',
+            Signed => 'i',
+            Unsigned => 'u',
+            Boolean => 'b',
+        }
+    }
+
+    pub(crate) fn numpy(self) -> &'static str {
+        TABLE[self as usize].4
+    }
+
+    pub(crate) fn safetensors(self) -> Stored {
+        TABLE[self as usize].5
+    }
+
+    pub(crate) fn cpp_names(self) -> &'static [&'static str] {
+        TABLE[self as usize].6
+    }
+
     pub(crate) fn cpp(self) -> &'static str {
-        TABLE[self as usize].2
+        self.cpp_names()[0]
+    }
+
+    pub(crate) fn cpp_header(self) -> Option<&'static str> {
+        TABLE[self as usize].7
+    }
+
+    /// The dtype of a C++ type, as a source or a demangled name spells it.
+    pub(crate) fn from_cpp(name: &str) -> Option<DType> {
+        let name = match name {
+            "unsigned" | "uint" | "unsigned int" => "uint32_t",
+            "uchar" => "uint8_t",
+            "size_t" => "uint64_t",
+            "ptrdiff_t" => "int64_t",
+            _ => name.trim_start_matches("signed ").trim_end_matches(" int"),
+        };
+        // CUDA also declares its structs without the underscores, as `half`.
+        let is_spelling = |own: &&str| *own == name || own.strip_prefix("__") == Some(name);
+        DType::all().find(|dtype| dtype.cpp_names().iter().any(is_spelling))
     }
 
     pub(crate) fn is_float(self) -> bool {
-        matches!(self, F64 | F32 | F16 | BF16)
+        self.kind() == 'f'
+    }
+
+    /// The bits of a float's mantissa; 0 for integers.
+    pub(crate) fn mantissa_bits(self) -> u32 {
+        if let Float(bits, _) = TABLE[self as usize].3 { bits } else { 0 }
     }
 
     /// The distance from 1 to the next float; 0 for integers.
     pub(crate) fn epsilon(self) -> f64 {
-        match self {
-            F64 => f64::EPSILON,
-            F32 => f32::EPSILON.into(),
-            F16 => f16::EPSILON.into(),
-            BF16 => bf16::EPSILON.into(),
-            _ => 0.0,
-        }
+        if self.is_float() { 1.0 / (1i64 << self.mantissa_bits()) as f64 } else { 0.0 }
+    }
+
+    /// The bits that mark an element as unwritten: a NaN, or an integer that is no plausible index. Consecutive values
+    /// of `variant` give different bits.
+    pub(crate) fn poison(self, variant: u64) -> u64 {
+        let bits = if let Float(_, nan) = TABLE[self as usize].3 { nan } else { 0x5a5a_5a5a_5a5a_5a40 & self.mask() };
+        bits | (variant % 31 + 1)
     }
 
     /// The least positive value.
@@ -93,16 +159,16 @@ impl DType {
 
     /// The lowest and highest finite values.
     pub(crate) fn bounds(self) -> (Number, Number) {
-        let float = |max: f64| (Number::Float(-max), Number::Float(max));
         let values = 1i128 << (8 * self.size());
-        match self {
-            F64 => float(f64::MAX),
-            F32 => float(f32::MAX.into()),
-            F16 => float(f16::MAX.into()),
-            BF16 => float(bf16::MAX.into()),
-            I64 | I32 | I16 | I8 => (Number::Int(-values / 2), Number::Int(values / 2 - 1)),
-            U64 | U32 | U16 | U8 => (Number::Int(0), Number::Int(values - 1)),
-            Bool => (Number::Int(0), Number::Int(1)),
+        match TABLE[self as usize].3 {
+            Float(mantissa_bits, _) => {
+                let infinity = self.mask() >> 1 >> mantissa_bits << mantissa_bits;
+                let max = self.decode(infinity - 1).float();
+                (Number::Float(-max), Number::Float(max))
+            }
+            Signed => (Number::Int(-values / 2), Number::Int(values / 2 - 1)),
+            Unsigned => (Number::Int(0), Number::Int(values - 1)),
+            Boolean => (Number::Int(0), Number::Int(1)),
         }
     }
 
@@ -210,7 +276,7 @@ impl DType {
     pub(crate) fn search(self, bytes: &[u8], bits: u64, alike: bool) -> Vec<u64> {
         fn of_size<const N: usize>(bytes: &[u8], bits: u64, alike: bool) -> Vec<u64> {
             let (elements, wanted) = (bytes.as_chunks::<N>().0, bits.to_le_bytes().as_chunks::<N>().0[0]);
-            // There are seldom any, and a count needs no branch.
+            // Usually nothing is found, and counting first is quicker because it needs no branch.
             let count = elements.iter().filter(|element| (**element == wanted) == alike).count();
             let found = (0..).zip(elements).filter(|(_, element)| (**element == wanted) == alike);
             found.map(|(index, _)| index).take(count).collect()
@@ -255,12 +321,16 @@ mod tests {
     }
 
     #[test]
-    fn bounds_survive_a_round_trip() {
+    fn each_row_agrees_with_the_conversions() {
         for (position, dtype) in DType::all().enumerate() {
             assert_eq!(dtype as usize, position);
             let (low, high) = dtype.bounds();
             assert_eq!((dtype.round(low), dtype.round(high)), (low, high), "{dtype}");
+            assert_eq!(dtype.decode(dtype.poison(0)).float().is_nan(), dtype.is_float(), "{dtype}");
+            assert!(dtype.cpp_names().iter().all(|name| DType::from_cpp(name) == Some(dtype)), "{dtype}");
         }
+        assert_eq!((F64.bounds().1.float(), F16.bounds().1.float()), (f64::MAX, 65504.0));
+        assert_eq!((F64.epsilon(), BF16.epsilon()), (f64::EPSILON, bf16::EPSILON.into()));
     }
 
     #[test]

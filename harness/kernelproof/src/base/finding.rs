@@ -31,13 +31,25 @@ pub enum Kind {
     Slower,
 }
 
+impl Kind {
+    /// Whether it is something that a launch did at a line, and not a wrong value that the launch left behind.
+    pub fn is_fault(self) -> bool {
+        self < Kind::InputModified
+    }
+
+    /// Whether a launcher with this finding did not get to do its work at all.
+    pub fn is_outright(self) -> bool {
+        matches!(self, Kind::NoImage | Kind::Launch | Kind::Crash)
+    }
+}
+
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(f)
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SourceLine {
     pub file: String,
     pub line: u32,
@@ -107,5 +119,23 @@ impl Finding {
 
     pub fn location(&self) -> Option<&SourceLine> {
         self.site.stack.first()
+    }
+
+    /// Whether two findings are one bug, perhaps seen in different examples. A fault is known by its lines. A wrong value
+    /// is known by its tensor, since the line that stored it may differ between paths through the same bug.
+    pub fn is_same_bug(&self, other: &Finding) -> bool {
+        let arg = |finding: &'_ Finding| Some(finding.map.as_ref()?.tensor.split('[').next()?.to_owned());
+        let lines = |finding: &'_ Finding| {
+            let mut lines = [finding.location(), finding.other.as_ref().and_then(|other| other.stack.first())];
+            lines.sort();
+            lines.map(Option::<&SourceLine>::cloned)
+        };
+        self.kind == other.kind
+            && if self.kind.is_fault() { lines(self) == lines(other) } else { arg(self) == arg(other) }
+    }
+
+    /// Every line of the finding: its own, those of its callers, and those of the other access in a race.
+    pub fn lines(&self) -> impl Iterator<Item = &SourceLine> {
+        self.site.stack.iter().chain(self.other.iter().flat_map(|other| &other.stack))
     }
 }

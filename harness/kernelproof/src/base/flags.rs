@@ -1,4 +1,4 @@
-//! Compiler flags in one spelling, so that whatever reads them need know no other.
+//! Gives each compiler flag one spelling, so that the code which reads flags need know no other.
 
 use std::path::Path;
 
@@ -7,21 +7,25 @@ pub const PRE_INCLUDE: &str = "--pre-include=";
 pub const LIBRARY_FOLDER: &str = "-L";
 pub const LIBRARY: &str = "-l";
 pub const ARCH: &str = "-arch=";
+pub const OPTIONS_FILE: &str = "--options-file=";
+pub const HOST_COMPILER: &str = "-ccbin=";
 
 /// The spelling that is kept, and the names that take its value after `=` or as the next word.
-const SPELLINGS: [(&str, &[&str]); 9] = [
+const SPELLINGS: [(&str, &[&str]); 11] = [
     (INCLUDE, &["-I", "--include-path", "-isystem", "--system-include"]),
     (PRE_INCLUDE, &["-include", "--pre-include"]),
     (LIBRARY_FOLDER, &["-L", "--library-path"]),
     (LIBRARY, &["-l", "--library"]),
     (ARCH, &["-arch", "--gpu-architecture"]),
+    (OPTIONS_FILE, &["-optf", "--options-file"]),
+    (HOST_COMPILER, &["-ccbin", "--compiler-bindir"]),
     ("-D", &["-D", "--define-macro"]),
     ("-rdc=", &["-rdc", "--relocatable-device-code"]),
     ("-Xcompiler=", &["-Xcompiler", "--compiler-options"]),
     ("-Xlinker=", &["-Xlinker", "--linker-options"]),
 ];
 
-/// Each flag as one word. A file or folder that one names is taken from `folder`, and made absolute.
+/// Rewrites each flag as one word. A file or folder that a flag names is taken from `folder`, and made absolute.
 pub fn normalised(words: &[String], folder: &Path) -> Vec<String> {
     let (mut words, mut flags) = (words.iter(), Vec::new());
     while let Some(word) = words.next() {
@@ -36,16 +40,19 @@ pub fn normalised(words: &[String], folder: &Path) -> Vec<String> {
         // nvcc takes a list of folders.
         let is_list = !name.is_empty() && !folder.join(value).exists();
         for value in value.split(|c| c == ',' && is_list) {
-            let found = folder.join(value).canonicalize().ok().filter(|found| !name.is_empty() || found.is_file());
+            // A compiler is not resolved, because it may act on the name that it is called by, as clang++ does.
+            let resolve = if name == HOST_COMPILER { std::path::absolute } else { std::fs::canonicalize };
+            let found = resolve(folder.join(value)).ok();
+            let found = found.filter(|found| if name.is_empty() { found.is_file() } else { found.exists() });
             flags.push(found.map_or_else(|| format!("{name}{value}"), |found| format!("{name}{}", found.display())));
         }
     }
     flags
 }
 
-/// A normalised flag that may name a file or folder, as its name and that path. A further source has no name.
+/// Splits a normalised flag that may name a file or folder into its name and the path. A further source has no name.
 pub fn path(flag: &str) -> Option<(&'static str, &str)> {
-    let named = [INCLUDE, PRE_INCLUDE, LIBRARY_FOLDER].into_iter();
+    let named = [INCLUDE, PRE_INCLUDE, LIBRARY_FOLDER, OPTIONS_FILE, HOST_COMPILER].into_iter();
     let mut parts = named.filter_map(|name| Some((name, flag.strip_prefix(name)?.trim())));
     parts.next().or((!flag.starts_with('-')).then_some(("", flag)))
 }
@@ -86,7 +93,8 @@ mod tests {
             ("-Isrc,tests,absent", "-I./src -I./tests -Iabsent"),
             ("--gpu-architecture sm_80 -arch=sm_90", "-arch=sm_80 -arch=sm_90"),
             ("-D A=1 -DB=2 -lineinfo -l m", "-DA=1 -DB=2 -lineinfo -lm"),
-            ("-Xcompiler -Isrc Cargo.toml -ccbin src", "-Xcompiler=-Isrc ./Cargo.toml -ccbin src"),
+            ("-Xcompiler -Isrc Cargo.toml -ccbin g++", "-Xcompiler=-Isrc ./Cargo.toml -ccbin=g++"),
+            ("-optf Cargo.toml --options-file=Cargo.toml", "--options-file=./Cargo.toml --options-file=./Cargo.toml"),
         ] {
             let words = Vec::from_iter(given.split(' ').map(str::to_owned));
             assert_eq!(normalised(&words, &folder).join(" ").replace(folder.to_str().unwrap(), "."), kept);

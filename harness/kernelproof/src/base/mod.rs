@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod coverage;
+pub mod destination;
 pub mod device;
 pub mod dtype;
 pub mod files;

@@ -6,7 +6,7 @@ use std::fmt;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// Wide enough for every dtype without loss.
+/// A number that holds an element of any dtype without loss.
 #[derive(Clone, Copy, Debug)]
 pub enum Number {
     Int(i128),
@@ -16,7 +16,7 @@ pub enum Number {
 impl Number {
     #[inline]
     pub fn float(self) -> f64 {
-        /// Inlined, this call into the runtime would be made for floats too, and its result thrown away.
+        /// Converting an `i128` is a slow library call. If it were inlined, it would be made for floats too.
         #[inline(never)]
         fn widened(value: i128) -> f64 {
             i64::try_from(value).map_or_else(|_| value as f64, |value| value as f64)
@@ -35,7 +35,7 @@ impl Number {
         }
     }
 
-    /// Equal as numbers, with NaN equal to NaN.
+    /// Whether the two are equal as numbers, where NaN equals NaN.
     pub fn same(self, other: Number) -> bool {
         match (self, other) {
             (Number::Int(a), Number::Int(b)) => a == b,
@@ -44,7 +44,7 @@ impl Number {
     }
 }
 
-/// Identity of recipes: unlike [`Number::same`], this tells the two zeros apart.
+/// Recipes are compared with this, so unlike [`Number::same`] it tells the two zeros apart.
 impl PartialEq for Number {
     fn eq(&self, other: &Number) -> bool {
         self.same(*other) && (self.float() != 0.0 || self.float().to_bits() == other.float().to_bits())
@@ -68,7 +68,7 @@ impl Serialize for Number {
             Number::Int(value) if value < 0 => serializer.serialize_i64(value as i64),
             Number::Int(value) => serializer.serialize_u64(value as u64),
             Number::Float(value) if value.is_finite() => serializer.serialize_f64(value),
-            // JSON has no spelling for these.
+            // JSON has no spelling for NaN and the infinities.
             Number::Float(_) => serializer.collect_str(self),
         }
     }

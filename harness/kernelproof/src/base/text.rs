@@ -1,4 +1,4 @@
-//! Small pieces of messages.
+//! Formats the lists, counts and sizes that messages share.
 
 use std::fmt::Display;
 
@@ -6,6 +6,7 @@ pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> 
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
+/// Formats a number with its noun, as in "1 byte" or "2 bytes".
 pub fn count(number: impl Display, noun: &str) -> String {
     let number = number.to_string();
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
@@ -19,7 +20,7 @@ pub fn bytes(bytes: u64) -> String {
     }
 }
 
-/// "unknown variable `m`", with the likeliest correction or else the choices.
+/// Formats "unknown variable `m`", with the likeliest correction or else the choices.
 pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();
     let distance = |other: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
@@ -30,7 +31,7 @@ pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a s
     }
 }
 
-/// Completes "a write ... `x`", for one that starts so many bytes after the last.
+/// Fills the gap in "a write ... `x`", for an access that starts `distance` bytes after the end of `x`.
 pub fn past_end(distance: u64) -> String {
     if distance == 0 { "just past the end of".into() } else { format!("{} past the end of", bytes(distance)) }
 }

@@ -11,6 +11,7 @@ use super::yaml::{Form, Never, OneOrMore, Text};
 use super::{Layouts, Promise, Role};
 use crate::base::dtype::DType;
 use crate::base::finding::Kind;
+use crate::base::text::join;
 
 /// The JSON Schema of case files, in the draft that most editors know.
 pub fn schema() -> String {
@@ -33,7 +34,7 @@ pub struct CaseFile {
     pub options: Option<OneOrMore<String>>,
     /// Header folders, relative to this file.
     pub include: Option<OneOrMore<PathBuf>>,
-    /// Drawn for each example, in order: a list of choices, a range or an expression.
+    /// Generated for each example, in order: a list of choices, a range or an expression.
     #[serde(default)]
     pub vars: IndexMap<String, Form<Text, Vec<Text>, EachFile>>,
     /// Conditions that every example satisfies.
@@ -64,6 +65,19 @@ pub struct CaseFile {
     pub skip_sanitizers: IndexMap<String, String>,
     /// Marks a known-bad kernel: the case passes only if this is found.
     pub expect: Option<Form<Kind, Vec<Kind>, ExpectFile>>,
+    /// Known findings that do not fail the case. Each is listed, and so is one that no longer matches.
+    #[serde(default)]
+    pub waive: Vec<WaiverFile>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a waiver, with the keys `kind`, `location` and `reason`")]
+pub struct WaiverFile {
+    pub kind: Kind,
+    /// The finding's `file:line`, as reports give it. Leave it out for a finding that has no line, such as a leak.
+    pub location: Option<String>,
+    /// Why the finding is acceptable.
+    pub reason: String,
 }
 
 /// A variable with a value for each member of a list.
@@ -80,7 +94,7 @@ pub struct EachFile {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a tensor, with the keys `dtype` and `shape`")]
 pub struct TensorFile {
-    /// f64, f32, f16, bf16, i64, i32, i16, i8, u64, u32, u16, u8, bool, or an expression.
+    #[schemars(description = format!("{}, or an expression.", join(DType::all(), ", ")))]
     pub dtype: Text,
     /// An expression for each dimension.
     pub shape: Vec<Text>,

@@ -1,4 +1,4 @@
-//! How a case starts its kernels: launches in CUDA's syntax, or a call of the user's own code.
+//! Parses a case's launcher or reference: launches in CUDA's `<<<...>>>` syntax, or a call of the user's function.
 
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
@@ -21,23 +21,23 @@ impl Launcher {
         if let Launcher::Inline(launches) = self { launches } else { &[] }
     }
 
-    /// The call of a C++ or Python function.
+    /// Returns the call, if this is a C++ or Python function.
     pub fn call(&self) -> Option<&HostCall> {
         if let Launcher::Cpp(call) | Launcher::Python { call, .. } = self { Some(call) } else { None }
     }
 
-    /// As a reference, whether it works on the host's memory.
+    /// Whether this works on the host's memory when it is used as a reference.
     pub fn is_on_host(&self) -> bool {
         matches!(self, Launcher::Rust { .. } | Launcher::Python { .. })
     }
 
-    /// As a launcher, why the virtual GPU cannot run it. PyTorch and CuPy need far more of a driver than that has.
+    /// Says why the virtual GPU cannot run this launcher. PyTorch and CuPy need driver functions that it lacks.
     pub fn needs_gpu(&self) -> Option<&'static str> {
         let needs = matches!(self, Launcher::Python { .. }) && !flag("KERNELPROOF_PYTHON_ON_VIRTUAL");
         needs.then_some("a Python launcher needs a real GPU")
     }
 
-    /// Whether it is the user's own code, and is told which stream to use.
+    /// Whether this is a function of the user's that is told which stream to use.
     pub fn takes_stream(&self) -> bool {
         let is_stream =
             |param: &Formula| matches!(&param.expr, Expr::Literal(expr::Value::Word(word)) if &**word == "stream");
@@ -68,14 +68,15 @@ pub struct Launch {
 #[derive(Clone, Debug)]
 pub enum TemplateArgument {
     Value(Formula),
-    /// C++ that is no expression of ours, such as `Vec<T, 4>`. Variables in it are replaced.
+    /// C++ that does not parse as a case's expression, such as `Vec<T, 4>`. Variables in it are replaced by their
+    /// values.
     Verbatim(String),
 }
 
 impl HostCall {
     pub fn parse(text: &str, names: &Names, place: &Arc<str>) -> Result<HostCall, String> {
         let text = text.trim().trim_end_matches(';');
-        let open = opening(text).ok_or_else(|| format!("`{text}` does not end in a list of parameters"))?;
+        let open = last_open_paren(text).ok_or_else(|| format!("`{text}` does not end in a list of parameters"))?;
         HostCall::from_parts(&text[..open], &text[open + 1..text.len() - 1], names, place)
     }
 
@@ -88,22 +89,19 @@ impl HostCall {
         if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "_:.$".contains(c)) {
             return Err(format!("`{name}` is not the name of a function"));
         }
-        let template = split(template, "([{<", ")]}>").into_iter().map(|text| {
-            single(text, names, place)
-                .map_or_else(|_| TemplateArgument::Verbatim(text.to_owned()), TemplateArgument::Value)
-        });
+        let template =
+            split_commas(template, "([{<", ")]}>").into_iter().map(|text| match single(text, names, place) {
+                Ok(formula) => TemplateArgument::Value(formula),
+                Err(_) => TemplateArgument::Verbatim(text.to_owned()),
+            });
         let mut names = names.clone();
         names.words.extend(["null", "nullptr", "stream"].map(str::to_owned));
-        let params = split(params, "([{", ")]}").into_iter().map(|text| single(text, &names, place));
-        Ok(HostCall {
-            place: place.clone(),
-            name: name.to_owned(),
-            template: template.collect(),
-            params: params.collect::<Result<_, _>>()?,
-        })
+        let params = split_commas(params, "([{", ")]}").into_iter().map(|text| single(text, &names, place));
+        let params = params.collect::<Result<_, _>>()?;
+        Ok(HostCall { place: place.clone(), name: name.to_owned(), template: template.collect(), params })
     }
 
-    /// The function's name in C++, with this example's template arguments.
+    /// Returns the function's name in C++, with this example's template arguments.
     pub fn callee(&self, scope: &Scope) -> Result<String, Invalid> {
         static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u)\w+").expect("a valid pattern"));
         if self.template.is_empty() {
@@ -121,6 +119,11 @@ impl HostCall {
 }
 
 impl Launch {
+    /// The expressions between `<<<` and `>>>`.
+    pub fn geometry(&self) -> impl Iterator<Item = &Formula> {
+        [&self.grid, &self.block].into_iter().chain(&self.shared)
+    }
+
     pub fn parse(text: &str, names: &Names, place: &Arc<str>) -> Result<Launch, String> {
         let expected = || format!("expected a launch such as `kernel<<<grid, block>>>(x, n)`, found `{text}`");
         let (callee, rest) = text.split_once("<<<").ok_or_else(expected)?;
@@ -128,7 +131,7 @@ impl Launch {
         let params = params.trim().trim_end_matches(';').strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
         let call = HostCall::from_parts(callee, params.ok_or_else(expected)?, names, place)?;
         let formula = |text| single(text, names, place);
-        let (grid, block, shared) = match split(geometry, "([{", ")]}")[..] {
+        let (grid, block, shared) = match split_commas(geometry, "([{", ")]}")[..] {
             [grid, block] => (grid, block, None),
             [grid, block, shared] | [grid, block, shared, "stream" | "0"] => (grid, block, Some(formula(shared)?)),
             _ => return Err("expected `<<<grid, block>>>` or `<<<grid, block, shared bytes>>>`".into()),
@@ -137,6 +140,7 @@ impl Launch {
     }
 }
 
+/// Parses an expression that may not be a range.
 pub(super) fn single(text: &str, names: &Names, place: &Arc<str>) -> Result<Formula, String> {
     match expr::parse(text, names)? {
         Parsed::Single(expr) => Ok(Formula { expr, place: place.clone() }),
@@ -145,7 +149,7 @@ pub(super) fn single(text: &str, names: &Names, place: &Arc<str>) -> Result<Form
 }
 
 /// Splits at the commas outside brackets.
-fn split<'a>(text: &'a str, opening: &str, closing: &str) -> Vec<&'a str> {
+fn split_commas<'a>(text: &'a str, opening: &str, closing: &str) -> Vec<&'a str> {
     let mut depth = 0;
     let outer_comma = |c: char| {
         depth += i32::from(opening.contains(c)) - i32::from(closing.contains(c));
@@ -154,8 +158,8 @@ fn split<'a>(text: &'a str, opening: &str, closing: &str) -> Vec<&'a str> {
     if text.trim().is_empty() { Vec::new() } else { text.split(outer_comma).map(str::trim).collect() }
 }
 
-/// The position of the `(` that the last character closes.
-fn opening(text: &str) -> Option<usize> {
+/// Finds the `(` that matches the `)` at the end of `text`.
+fn last_open_paren(text: &str) -> Option<usize> {
     let mut depth = 0;
     text.strip_suffix(')')?.rfind(|c| {
         depth += i32::from(c == ')') - i32::from(c == '(');

@@ -2,6 +2,7 @@
 
 pub mod discover;
 mod file;
+mod known;
 mod launch;
 mod load;
 pub mod recipe;
@@ -16,11 +17,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use file::schema;
+pub use known::{Expect, Waiver};
 pub use launch::{HostCall, Launch, Launcher};
 pub use load::constant;
 
-use crate::base::check::Tool;
-use crate::base::finding::Kind;
+use crate::base::check::{Check, Tool};
+use crate::base::finding::{Finding, Kind};
 use crate::base::flags;
 use crate::expr::{Expr, Formula, Span, Value};
 use recipe::Recipe;
@@ -44,6 +46,7 @@ pub struct Case {
     /// Each with the reason.
     pub skip_sanitizers: IndexMap<Tool, String>,
     pub expect: Option<Expect>,
+    pub waivers: Vec<Waiver>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,7 +95,7 @@ pub struct Var {
 
 impl Var {
     /// Whether recipes hold its value.
-    pub fn is_drawn(&self) -> bool {
+    pub fn is_generated(&self) -> bool {
         !matches!(self.choices, Choices::Derived(_))
     }
 
@@ -213,6 +216,17 @@ pub enum Promise {
     HandlesOom,
 }
 
+impl Promise {
+    pub fn check(self) -> Check {
+        match self {
+            Promise::Deterministic => Check::Deterministic,
+            Promise::DeviceGuard => Check::DeviceGuard,
+            Promise::RefusesMixedDevices => Check::RefusesMixedDevices,
+            Promise::HandlesOom => Check::HandlesOom,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Gradient {
     pub forward: Launcher,
@@ -227,15 +241,6 @@ pub struct NamedExample {
     pub recipe: Recipe,
 }
 
-#[derive(Clone, Debug)]
-pub struct Expect {
-    pub kinds: Vec<Kind>,
-    pub location: Option<String>,
-    pub message: Option<String>,
-    /// Empty for every device.
-    pub on: Vec<String>,
-}
-
 impl Case {
     pub fn var(&self, name: &str) -> Option<&Var> {
         self.vars.iter().find(|var| var.name == name)
@@ -244,6 +249,10 @@ impl Case {
     /// The launcher, and the references if there are any.
     pub fn launchers(&self) -> impl Iterator<Item = &Launcher> {
         [&self.launch].into_iter().chain(&self.reference).chain(self.gradient.as_ref().map(|g| &g.forward))
+    }
+
+    pub fn waives(&self, finding: &Finding) -> bool {
+        self.waivers.iter().any(|waiver| waiver.covers(finding))
     }
 
     /// Whether its source has host code, and so needs nvcc.

@@ -1,11 +1,11 @@
-//! An example as it is written and stored. What a field means never changes; a better one gets a new name.
+//! A recipe is an example as it is written and stored. Stored recipes must keep their meaning, so a field is never
+//! changed; a better one gets a new name.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
 use indexmap::IndexMap;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::base::number::Number;
@@ -15,11 +15,17 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// Splits the name of a list's member, such as `x[3]`, into the list's name and the member's index.
+pub fn split_member(name: &str) -> Option<(&str, usize)> {
+    let (list, member) = name.strip_suffix(']')?.split_once('[')?;
+    Some((list, member.parse().ok()?))
+}
+
 /// Variable values and, if wanted, how each tensor is filled and laid out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 #[schemars(extend("additionalProperties" = true))]
 pub struct Recipe {
-    /// The variables that are drawn. They may also stand beside `vars`, by their own names.
+    /// The variables that are generated. They may also stand beside `vars`, by their own names.
     #[serde(default)]
     pub vars: Vars,
     /// Decides whatever the rest leaves open: the elements, the poison and the schedule.
@@ -41,20 +47,22 @@ impl Recipe {
         Recipe { vars, seed, ..Recipe::default() }
     }
 
-    /// What applies to one tensor: its own entry, or else its list's.
+    /// Returns the entry that applies to a tensor. A member of a list falls back on the list's entry.
     pub fn of_tensor(&self, name: &str) -> Option<&TensorRecipe> {
         self.tensors.get(name).or_else(|| self.tensors.get(name.split_once('[')?.0))
     }
 
-    /// The entry of one tensor, made if need be. A member's starts as a copy of its list's.
+    /// Returns a tensor's entry, and creates it if need be. A member's entry starts as a copy of its list's.
     pub fn tensor(&mut self, name: &str) -> &mut TensorRecipe {
         let current = self.of_tensor(name).cloned();
         self.tensors.entry(name.to_owned()).or_insert(current.unwrap_or_default())
     }
 }
 
+/// Any other key is a variable. `#[serde(flatten)]` would allow that too, but its errors lose their line and column.
 impl<'de> Deserialize<'de> for Recipe {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        const KEYS: &[&str] = &["vars", "seed", "tensors", "conditions", "benchmark"];
         struct Visitor;
         impl<'de> de::Visitor<'de> for Visitor {
             type Value = Recipe;
@@ -71,10 +79,8 @@ impl<'de> Deserialize<'de> for Recipe {
                         "conditions" => recipe.conditions = entries.next_value()?,
                         "benchmark" => recipe.benchmark = entries.next_value()?,
                         _ => {
-                            let value = entries.next_value::<Value>().map_err(|_| {
-                                de::Error::unknown_field(&key, &["vars", "seed", "tensors", "conditions", "benchmark"])
-                            })?;
-                            recipe.vars.insert(key, value);
+                            let unknown = |_| de::Error::unknown_field(&key, KEYS);
+                            recipe.vars.insert(key.clone(), entries.next_value::<Value>().map_err(unknown)?);
                         }
                     }
                 }
@@ -105,6 +111,7 @@ pub struct TensorRecipe {
     pub data: Option<Vec<Number>>,
     /// A row-major index, a range or "*", and the value there. Later entries win.
     #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "IndexMap<String, Number>")]
     pub plant: IndexMap<Positions, Number>,
     /// Where the elements lie in memory.
     #[serde(skip_serializing_if = "is_default")]
@@ -178,6 +185,9 @@ pub struct Conditions {
     /// Which of the launcher's allocations fails, from 0.
     #[serde(skip_serializing_if = "is_default")]
     pub fail_allocation: Option<u64>,
+    /// Examples that run first in the same process, for a failure that needs the state they leave behind.
+    #[serde(skip_serializing_if = "is_default")]
+    pub after: Vec<Recipe>,
 }
 
 impl Conditions {
@@ -228,15 +238,5 @@ impl<'de> Deserialize<'de> for Positions {
         };
         (positions.filter(|positions| !positions.0.is_empty()))
             .ok_or_else(|| de::Error::invalid_value(de::Unexpected::Str(&text), &"an index, a range or \"*\""))
-    }
-}
-
-impl JsonSchema for Positions {
-    fn schema_name() -> Cow<'static, str> {
-        "Positions".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string"})
     }
 }

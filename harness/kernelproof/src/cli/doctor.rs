@@ -7,24 +7,27 @@ use crate::base::check::Tool;
 use crate::base::files::cache_folder;
 use crate::base::text::bytes;
 use crate::compile::{Builder, Compiler, Target};
-use crate::engine::{Device, DeviceChoice, devices, sanitizer_problem};
-use crate::pool::{Session, Spec, sanitizer_path};
+use crate::executor::{Device, DeviceChoice, devices, sanitizer_problem};
+use crate::pool::sanitizer_path;
 use crate::report::Exit;
-use crate::worker::protocol::Environment;
 use crate::worker::support_unit;
 
-/// The status is 2 only if no case could run at all.
+/// The status is 2 only if a run with no flags could not be done.
 pub fn run() -> Result<Exit> {
     let line = |subject: &str, state: String| say(format!("{subject:<12}{}", state.replace('\n', "\n            ")));
-    let gpus = devices(&[DeviceChoice::Gpu(None)], &[]).unwrap_or_else(|error| {
-        line(
-            "gpu",
-            format!(
-                "{error}\nCases run on the virtual GPU. For a real one, check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
-            ),
-        );
-        Vec::new()
-    });
+    let chosen = devices(&[DeviceChoice::All], &[]);
+    let gpus = Vec::from_iter(chosen.iter().flatten().filter(|device| device.uuid().is_some()).cloned());
+    match &chosen {
+        Err(error) => line("gpu", format!("{error:#}")),
+        Ok(_) if gpus.is_empty() => {
+            let advice = "Cases run on the virtual GPU. For a real one, check `nvidia-smi` and CUDA_VISIBLE_DEVICES.";
+            line(
+                "gpu",
+                format!("there is no GPU: NVIDIA's driver is not installed, or no device is visible\n{advice}"),
+            );
+        }
+        Ok(_) => {}
+    }
     for gpu in &gpus {
         let Device::Gpu { info, .. } = gpu else { continue };
         let (major, minor) = (info.driver_version / 1000, info.driver_version % 1000 / 10);
@@ -41,12 +44,12 @@ pub fn run() -> Result<Exit> {
     }
 
     let arch = gpus.first().map_or(90, Device::arch);
-    let started =
-        Session::new(Spec { environment: Environment::Virtual(vec![90]), visible: "0".into() }, None).devices();
+    let started = Device::Virtual(90).info();
     line("virtual", started.as_ref().map_or_else(|error| format!("{error:#}"), |_| "works".into()));
 
-    let target = Target { arch, driver_version: i32::MAX, is_virtual: gpus.is_empty() };
-    let built = Builder::new(Compiler::Auto, Vec::new(), false)
+    let driver_version = gpus.first().map_or(i32::MAX, |gpu| gpu.limits().driver_version);
+    let target = Target { arch, driver_version, is_virtual: gpus.is_empty() };
+    let built = Builder::new(Compiler::Auto, Vec::new())
         .compile(support_unit(), target)
         .and_then(|_| Compiler::Auto.toolkit(arch));
     line(
@@ -69,7 +72,7 @@ pub fn run() -> Result<Exit> {
             line("sanitizer", path.display().to_string());
             for (gpu, tool) in gpus.iter().flat_map(|gpu| Tool::ALL.map(|tool| (gpu, tool))) {
                 let advice = "Some containers and virtual machines refuse it; `--device virtual` has the same checks.";
-                let state = sanitizer_problem(gpu, tool)
+                let state = sanitizer_problem(gpu, tool, &Compiler::Auto)
                     .map_or(format!("reports a planted fault on {gpu}"), |problem| {
                         format!("does not work on {gpu}: {problem}\n{advice}")
                     });
@@ -78,5 +81,5 @@ pub fn run() -> Result<Exit> {
         }
     }
     line("cache", cache_folder().display().to_string());
-    Ok(if built.is_ok() && (started.is_ok() || !gpus.is_empty()) { Exit::NothingFound } else { Exit::NotDone })
+    Ok(if built.is_ok() && started.is_ok() && chosen.is_ok() { Exit::NothingFound } else { Exit::NotDone })
 }

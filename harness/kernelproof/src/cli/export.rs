@@ -1,4 +1,4 @@
-//! `kernelproof export`.
+//! `kernelproof export`: writes a counterexample as files that need no kernelproof.
 
 use std::path::PathBuf;
 
@@ -8,8 +8,8 @@ use clap::Args;
 use super::say;
 use crate::base::files::{self, shown};
 use crate::case::Case;
-use crate::engine::{self, DeviceChoice};
 use crate::example::Example;
+use crate::executor::{self, DeviceChoice};
 use crate::export;
 use crate::report::Exit;
 use crate::store::counterexample::Counterexample;
@@ -31,28 +31,28 @@ impl Export {
         let saved = Counterexample::read(&self.file)?;
         let mut case = Case::load(&saved.find_case(&self.file)?)?;
         saved.set.iter().try_for_each(|(name, value)| case.pin(name, value).map(drop))?;
-        let own = saved.device.parse().ok().filter(|own| engine::devices(&[*own], &[]).is_ok());
-        let choice = self.device.or(own).unwrap_or(DeviceChoice::Virtual(None));
-        let info = engine::devices(&[choice], &[])?.first().context("there is no device")?.info()?;
+        let found_on = saved.device.parse().ok().filter(|device| executor::devices(&[*device], &[]).is_ok());
+        let choice = self.device.or(found_on).unwrap_or(DeviceChoice::Virtual(None));
+        let info = executor::devices(&[choice], &[])?.first().context("there is no device")?.info()?;
         let example = Example::new(&case, &info, &saved.recipe).with_context(|| shown(&self.file))?;
 
         let stem = |path: &std::path::Path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let folder = self.out.unwrap_or_else(|| format!("{}-{}", stem(&case.origin.path), stem(&self.file)).into());
-        let made = [
+        let exports = [
             (folder.join("tensors.safetensors"), export::tensors(&example, &saved.finding)),
             (folder.join("reproduce.cu"), export::program(&example, &saved.finding).map(String::into_bytes)),
         ];
-        for (path, contents) in &made {
+        for (path, contents) in &exports {
             let differs = contents.as_ref().is_ok_and(|new| std::fs::read(path).is_ok_and(|old| old != *new));
             ensure!(!differs, "{} exists, with other contents; remove it, or choose another --out", shown(path));
         }
-        for (path, contents) in &made {
+        for (path, contents) in &exports {
             match contents {
                 Ok(contents) => files::replace(path, contents).map(|()| say(format!("wrote {}", shown(path))))?,
                 Err(why) => say(format!("did not write {}: {why:#}", shown(path))),
             }
         }
-        ensure!(made.iter().any(|(_, contents)| contents.is_ok()), "nothing could be exported");
+        ensure!(exports.iter().any(|(_, contents)| contents.is_ok()), "nothing could be exported");
         Ok(Exit::NothingFound)
     }
 }

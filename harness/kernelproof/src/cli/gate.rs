@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use rayon::prelude::*;
 
+use super::progress::Progress;
 use super::say;
 use crate::case::discover::discover;
-use crate::engine::{self, DeviceChoice, Profile, SanitizerMode, Settings, SnapshotMode};
+use crate::engine::{self, Job, Profile, SanitizerMode, Schedule, Settings, SnapshotMode};
+use crate::executor::DeviceChoice;
 use crate::gate::{self, History};
 use crate::report::{Exit, Outputs, Report, text};
 use crate::suite::Suite;
@@ -35,37 +36,38 @@ impl Gate {
         settings.read_only = true;
         let cases = discover(&paths)?;
         let history = History::export(&options.against, &cases)?;
-        let (gpus, stand_ins): (Vec<_>, Vec<_>) =
-            suite.devices(&settings)?.into_iter().partition(|d| d.uuid().is_some());
+        let devices = suite.devices(&settings)?;
+        let has_gpu = devices.iter().any(|device| device.uuid().is_some());
         ensure!(
-            !gpus.is_empty() || settings.devices.iter().any(|choice| matches!(choice, DeviceChoice::Virtual(_))),
+            has_gpu || settings.devices.iter().any(|choice| matches!(choice, DeviceChoice::Virtual(_))),
             "the gate needs a GPU, and none is visible; `--device virtual` does all but the timing and the sanitizer"
         );
-        ensure!(
-            gpus.is_empty() || settings.sanitizer != SanitizerMode::Off,
-            "the gate requires the sanitizer on a GPU"
-        );
-        say(text::heading(&[&gpus[..], &stand_ins].concat(), &settings));
+        ensure!(!has_gpu || settings.sanitizer != SanitizerMode::Off, "the gate requires the sanitizer on a GPU");
+        say(text::heading(&devices, &settings));
 
         let gate = gate::Gate { options: &options, history: &history, registry: &suite.registry };
-        let (mut verdict, mut results) = (gate.verdict(), Vec::new());
-        let required = Settings { sanitizer: SanitizerMode::Require, ..settings.clone() };
-        for (devices, settings) in [(&gpus, &required), (&stand_ins, &settings)] {
-            let jobs = engine::jobs(cases.clone(), devices, settings)?;
-            let mut own = engine::run(&jobs, settings, &suite.registry, &|_| {});
-            let judged = jobs.par_iter().zip(&mut own).map(|(job, result)| {
-                let verdict = gate.judge(job, settings, result);
-                say(text::result(result));
-                verdict
+        let on_gpu = Settings { sanitizer: SanitizerMode::Require, ..settings.clone() };
+        let jobs = engine::jobs(cases.clone(), &devices, &settings)?;
+        let progress = Progress::new(jobs.len());
+        let work = |job: &Job| {
+            let settings = if job.device.uuid().is_some() { &on_gpu } else { &settings };
+            let (result, verdict) = progress.track(job, || {
+                let mut result = job.run(settings, &suite.registry);
+                let verdict = gate.judge(job, settings, &mut result);
+                (result, verdict)
             });
-            judged.collect::<Vec<_>>().into_iter().for_each(|part| verdict.absorb(part));
-            results.append(&mut own);
-        }
+            Ok((progress.show(result), verdict))
+        };
+        let (mut results, parts): (Vec<_>, Vec<_>) =
+            Schedule::new(&jobs, &settings).run_in_order(work)?.into_iter().unzip();
+        drop(progress);
+        let mut verdict = gate.verdict();
+        parts.into_iter().for_each(|part| verdict.absorb(part));
         results.extend(gate.removed(&paths, &cases, &mut verdict));
 
         let mut report = Report::new(&settings, results);
         report.plan.requested = cases.into_iter().filter(|case| case.requested).map(|case| case.name).collect();
-        verdict.conclude(&options, !gpus.is_empty(), report.exit() == Exit::NothingFound);
+        verdict.conclude(&options, has_gpu, report.exit() == Exit::NothingFound);
         let words = text::inert(&verdict.to_string());
         report.gate = Some(verdict);
         let exit = super::report::conclude(&report, &outputs)?;

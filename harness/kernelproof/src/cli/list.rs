@@ -19,14 +19,14 @@ pub struct List {
 }
 
 impl List {
-    /// A line for each case that can be read, starting with its name. The others go to standard error.
+    /// Prints a line for each case, starting with its name. Mistakes in case files go to standard error.
     pub fn run(self) -> Result<Exit> {
         let (cases, mut exit) = (discover(&self.paths)?, Exit::NothingFound);
         let width = cases.iter().map(|found| found.name.chars().count()).max().unwrap_or(0);
         for found in cases {
             match Case::load(&found.path) {
                 Ok(case) => {
-                    say(format!("{:width$}  {}", found.name.replace(char::is_control, "\u{fffd}"), about(&case)))
+                    say(format!("{:width$}  {}", found.name.replace(char::is_control, "\u{fffd}"), describe(&case)))
                 }
                 Err(error) => {
                     eprintln!("error: {error:#}");
@@ -38,14 +38,15 @@ impl List {
     }
 }
 
-fn about(case: &Case) -> String {
-    let reference = case.reference.as_ref().map_or("no reference".into(), |it| format!("reference {}", name(it)));
+fn describe(case: &Case) -> String {
+    let reference =
+        case.reference.as_ref().map_or("no reference".into(), |it| format!("reference {}", launcher_name(it)));
     let examples = (!case.examples.is_empty()).then(|| count(case.examples.len(), "named example"));
     let expect = case.expect.as_ref().map(|expect| format!("expects {}", join(&expect.kinds, " or ")));
-    join([name(&case.launch), reference].into_iter().chain(examples).chain(expect), "; ")
+    join([launcher_name(&case.launch), reference].into_iter().chain(examples).chain(expect), "; ")
 }
 
-fn name(launcher: &Launcher) -> String {
+fn launcher_name(launcher: &Launcher) -> String {
     match launcher {
         Launcher::Inline(launches) => {
             let kernels: indexmap::IndexSet<_> = launches.iter().map(|launch| &launch.call.name).collect();

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::say;
-use crate::engine::Status;
+use crate::ledger::Status;
 use crate::report::{Exit, Outputs, Report, text};
 use crate::sweep;
 
@@ -34,6 +34,7 @@ impl Merge {
 
 /// Prints the summary, writes the files, and gives the exit status.
 pub fn conclude(report: &Report, outputs: &Outputs) -> Result<Exit> {
+    report.results.iter().filter(|_| outputs.ledger).for_each(|result| say(text::ledger(result)));
     say(text::summary(report));
     outputs.write(report)?;
     report.problems().iter().for_each(|problem| eprintln!("error: {}", text::inert(problem)));

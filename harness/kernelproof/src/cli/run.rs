@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use clap::Args;
 
-use super::progress::with_progress;
+use super::progress::Progress;
 use super::report::conclude;
 use super::say;
 use crate::case::discover::discover;
-use crate::engine::{self, DeviceChoice, Settings};
+use crate::engine::{self, Job, Schedule, Settings};
+use crate::executor::DeviceChoice;
 use crate::report::{Exit, Outputs, Report, text};
 use crate::store::counterexample::Counterexample;
 use crate::suite::Suite;
@@ -36,7 +37,11 @@ impl Run {
         let sweep = Sweep::open(jobs, self.settings, &self.sweep, self.outputs.json())?;
         say(text::heading(&devices, sweep.settings()));
         sweep.notes().iter().for_each(say);
-        let report = with_progress(sweep.owed(), |show| sweep.run(&suite.registry, show))?;
+        let progress = Progress::new(sweep.owed());
+        sweep.kept().iter().for_each(|result| drop(progress.show(result.clone())));
+        let report =
+            sweep.run(|job| progress.show(progress.track(job, || job.run(sweep.settings(), &suite.registry))))?;
+        drop(progress);
         let exit = conclude(&report, &self.outputs)?;
         sweep.close()?;
         Ok(exit)
@@ -63,7 +68,12 @@ impl Replay {
         let mut jobs = engine::jobs(cases, &devices, &self.settings)?;
         jobs.iter_mut().for_each(|job| job.replay = Some(saved.recipe.clone()));
         say(text::heading(&devices, &self.settings));
-        let results = with_progress(jobs.len(), |show| engine::run(&jobs, &self.settings, &suite.registry, show));
+        let progress = Progress::new(jobs.len());
+        let work =
+            |job: &Job| Ok((progress.show(progress.track(job, || job.run(&self.settings, &suite.registry))), ()));
+        let results =
+            Schedule::new(&jobs, &self.settings).run_in_order(work)?.into_iter().map(|(result, ())| result).collect();
+        drop(progress);
         conclude(&Report::new(&self.settings, results), &self.outputs)
     }
 }

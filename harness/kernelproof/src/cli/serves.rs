@@ -1,5 +1,6 @@
 //! `kernelproof serves`: which architectures can run an image.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -39,15 +40,16 @@ impl Serves {
         let mut exit = Exit::NothingFound;
         for arch in self.archs {
             let verdicts = images.iter().map(|codes| image::serves(codes, arch, self.driver.unwrap_or(i32::MAX)));
-            let (mut ways, mut gaps) = (Vec::new(), Vec::new());
-            verdicts.for_each(|verdict| verdict.map_or_else(|why| gaps.push(why), |code| ways.push(way(code))));
-            ways.sort();
-            ways.dedup();
-            say(match gaps.first() {
-                None => format!("{:<7} yes  {}", arch.to_string(), join(ways, "; ")),
+            let (mut served_by, mut refusals) = (BTreeSet::new(), Vec::new());
+            verdicts.for_each(|verdict| {
+                verdict.map_or_else(|why| refusals.push(why), |code| _ = served_by.insert(describe(code)))
+            });
+            say(match refusals.first() {
+                None => format!("{:<7} yes  {}", arch.to_string(), join(served_by, "; ")),
                 Some(why) => {
                     exit = Exit::Findings;
-                    let share = (images.len() > 1).then(|| format!("{} of its {} images: ", gaps.len(), images.len()));
+                    let share =
+                        (images.len() > 1).then(|| format!("{} of its {} images: ", refusals.len(), images.len()));
                     format!("{:<7} NO   {}{why}", arch.to_string(), share.unwrap_or_default())
                 }
             });
@@ -56,7 +58,7 @@ impl Serves {
     }
 }
 
-fn way(code: &image::Code) -> String {
+fn describe(code: &image::Code) -> String {
     match code.ptx {
         Some(_) => format!("PTX for {}, which the driver compiles at first use", code.target()),
         None => format!("machine code for {}", code.target()),

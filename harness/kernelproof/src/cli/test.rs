@@ -9,7 +9,8 @@ use clap::{Args, FromArgMatches};
 use libtest_mimic::{Arguments, Trial};
 
 use crate::case::discover::discover;
-use crate::engine::{self, CaseResult, Job, Settings, Status};
+use crate::engine::{self, CaseResult, Job, Settings};
+use crate::ledger::Status;
 use crate::report::{Exit, text};
 use crate::suite::Suite;
 use crate::{pool, worker};
@@ -34,7 +35,7 @@ impl Suite {
                 Exit::NotDone.into()
             }
         };
-        print!("{}", text::gaps(&results.lock().unwrap_or_else(PoisonError::into_inner)));
+        print!("{}", text::not_checked(&results.lock().unwrap_or_else(PoisonError::into_inner)));
         pool::shut_down();
         exit
     }
@@ -72,6 +73,11 @@ impl Suite {
             };
             Trial::test(name, run).with_ignored_flag(skipped)
         };
-        Ok(jobs.into_iter().map(trial).collect())
+        let mut trials = Vec::from_iter(jobs.into_iter().map(trial));
+        // Ignored tests leave cargo green, and a run that checks nothing must not be.
+        if trials.iter().all(Trial::has_ignored_flag) {
+            trials.push(Trial::test("some case runs", || Err("every case was skipped, so nothing was checked".into())));
+        }
+        Ok(trials)
     }
 }

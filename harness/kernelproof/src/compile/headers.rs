@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 
-use crate::base::files::{self, cache_folder};
+use super::cache;
+use crate::base::files::cache_folder;
 
-/// Included before every source.
+/// The header that is included before every source.
 pub const PRELUDE: &str = "kernelproof_prelude.h";
 
 /// Headers whose contents are built into NVRTC, or are in the prelude.
@@ -32,14 +33,12 @@ fn contents() -> Vec<(String, String)> {
 
 /// The folder for this version of the stand-ins, whether or not it has been written.
 pub fn folder() -> &'static PathBuf {
-    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        let hash = blake3::hash(format!("{:?}", contents()).as_bytes());
-        cache_folder().join("headers").join(&hash.to_hex()[..16])
-    });
+    static FOLDER: LazyLock<PathBuf> =
+        LazyLock::new(|| cache_folder().join("headers").join(cache::hash(format!("{:?}", contents()).as_bytes())));
     &FOLDER
 }
 
+/// Writes the stand-ins that are missing or damaged.
 pub fn write() -> Result<()> {
-    let missing = contents().into_iter().filter(|(name, _)| !folder().join(name).exists());
-    missing.into_iter().try_for_each(|(name, text)| files::replace(&folder().join(name), text))
+    contents().iter().try_for_each(|(name, text)| cache::write_if_different(&folder().join(name), text.as_bytes()))
 }

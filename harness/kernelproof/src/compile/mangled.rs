@@ -9,12 +9,12 @@ use super::Param;
 use crate::base::dtype::DType;
 
 pub struct Demangled {
-    /// With its template arguments.
+    /// The qualified name, with its template arguments.
     pub name: String,
     pub params: Vec<Param>,
 }
 
-/// `None` for an `extern "C"` name.
+/// Gives `None` for an `extern "C"` name, which says nothing of the parameters.
 pub fn demangle(symbol: &str) -> Option<Demangled> {
     let symbol = Symbol::new(Some(symbol).filter(|symbol| symbol.starts_with("_Z"))?).ok()?;
     let whole = symbol.demangle_with_options(&DemangleOptions::new().no_return_type()).ok()?;
@@ -29,42 +29,25 @@ pub fn demangle(symbol: &str) -> Option<Demangled> {
     Some(Demangled { name: name.replace("(anonymous namespace)::", ""), params })
 }
 
-/// How C++ spells each dtype, longest first. `char` is left out: a pointer to it goes with any tensor.
-const SPELLINGS: [(&str, DType); 12] = [
-    ("unsigned long long", DType::U64),
-    ("unsigned long", DType::U64),
-    ("unsigned short", DType::U16),
-    ("unsigned char", DType::U8),
-    ("unsigned int", DType::U32),
-    ("unsigned", DType::U32),
-    ("signed char", DType::I8),
-    ("long long", DType::I64),
-    ("long", DType::I64),
-    ("short", DType::I16),
-    ("int", DType::I32),
-    ("half", DType::F16),
-];
-
 /// A name in one spelling, whichever way its types and numbers were written: `f<long, 4u>` as `f<int64_t,4>`.
 pub fn comparable(name: &str) -> String {
     static CAST: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\([^()]*\)(-?[0-9])").expect("a valid pattern"));
-    static WORDS: LazyLock<Regex> = LazyLock::new(|| {
-        let spellings = SPELLINGS.map(|(spelling, _)| spelling).join("|");
-        Regex::new(&format!(r"(?-u)\b(?:{spellings}|true|false|[0-9]+[uUlL]+)\b")).expect("a valid pattern")
-    });
+    static WORDS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?-u)\b(?:(?:unsigned|signed|long|short) )*\w+").expect("a valid pattern"));
     let Some((name, arguments)) = name.split_once('<') else { return name.trim_start_matches("::").to_owned() };
     let arguments = CAST.replace_all(arguments, "$1");
     let arguments = WORDS.replace_all(&arguments, |word: &regex::Captures| match &word[0] {
         "true" => "1".to_owned(),
         "false" => "0".to_owned(),
-        word => spelled(word).map_or(word.trim_end_matches(char::is_alphabetic), |dtype| dtype.cpp()).to_owned(),
+        number if number.starts_with(char::is_numeric) => number.trim_end_matches(['u', 'U', 'l', 'L']).to_owned(),
+        word => exact_dtype(word).map_or(word, |dtype| dtype.cpp()).to_owned(),
     });
     format!("{}<{}", name.trim_start_matches("::"), arguments.replace(' ', ""))
 }
 
-fn spelled(text: &str) -> Option<DType> {
-    let usual = DType::all().map(|dtype| (dtype.cpp(), dtype));
-    SPELLINGS.into_iter().chain(usual).find(|(spelling, _)| *spelling == text).map(|(_, dtype)| dtype)
+/// `char` is a type of its own beside `int8_t`, and a pointer to it takes any tensor.
+fn exact_dtype(name: &str) -> Option<DType> {
+    DType::from_cpp(name).filter(|_| name != "char")
 }
 
 fn param(text: &str) -> Param {
@@ -72,9 +55,8 @@ fn param(text: &str) -> Param {
     let words: Vec<&str> =
         text.split_whitespace().filter(|word| !["const", "volatile", "restrict"].contains(word)).collect();
     match &words[..] {
-        [pointee @ .., "*"] => Param::Pointer(spelled(&pointee.join(" "))),
-        ["char"] => Param::Scalar(DType::I8),
-        _ => spelled(&words.join(" ")).map_or(Param::UNSIZED, Param::Scalar),
+        [pointee @ .., "*"] => Param::Pointer(exact_dtype(&pointee.join(" "))),
+        _ => DType::from_cpp(&words.join(" ")).map_or(Param::UNSIZED, Param::Scalar),
     }
 }
 
@@ -87,6 +69,7 @@ mod tests {
         let kernel = demangle("_ZN2ns4fillIxLj4ELb1ELh7EEEvPKT_P6__half4PairIifEhPPfPc").unwrap();
         assert_eq!(comparable(&kernel.name), comparable("ns::fill<int64_t, 4, true, 7>"));
         assert_ne!(comparable(&kernel.name), comparable("ns::fill<uint64_t, 4, true, 7>"));
+        assert_eq!(comparable("f<unsigned long int, half, signed char>"), "f<uint64_t,__half,int8_t>");
         let (pointer, any) = (|dtype| Param::Pointer(Some(dtype)), Param::Pointer(None));
         assert_eq!(
             kernel.params,

@@ -1,16 +1,19 @@
-//! A case's source to a [`Program`]: an image for one device, and its kernels' names and parameters.
+//! Turns a case's source into a [`Program`]: an image for one device, and its kernels' names and parameters.
 
 mod cache;
 mod cpp;
-mod dependencies;
+mod fingerprint;
 mod headers;
+mod inputs;
 mod log;
 mod mangled;
 mod nvrtc;
 mod positions;
 mod prebuilt;
+mod ptxas;
 mod signature;
 mod toolkit;
+mod wheels;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -23,11 +26,11 @@ use serde::{Deserialize, Serialize};
 
 pub use cache::hash;
 pub use cpp::Library;
-pub use dependencies::fingerprint;
 pub use nvrtc::Unit;
 pub use positions::rounding_positions;
+pub use ptxas::assembler;
 pub use signature::Param;
-pub use toolkit::{Compiler, Toolkit, installed_roots};
+pub use toolkit::{Compiler, Toolkit, installed_roots, note_driver};
 
 use crate::base::device::DeviceInfo;
 use crate::base::files::{cache_folder, shown};
@@ -38,20 +41,26 @@ use crate::example::{Example, Step};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Program {
-    /// Of the image.
+    /// The hash of the image.
     pub hash: String,
     /// The file that the driver loads.
     pub image: PathBuf,
     /// The PTX that the image was made from, where that is known.
     pub ptx: Option<PathBuf>,
-    /// By their names in C++, template arguments included.
+    /// The kernels by their names in C++, template arguments included.
     pub kernels: IndexMap<String, Kernel>,
-    /// Why the device cannot run it.
+    /// Why the device cannot run the image, if it cannot.
     pub unfit: Option<String>,
     /// What the compiler said, ptxas's account of registers and spills included.
     pub log: String,
-    /// Where the case has C++ functions. Its kernels are then found through this, and not listed.
+    /// The shared library of a case with C++ functions. Kernels are then found through it, and `kernels` is empty.
     pub library: Option<Library>,
+}
+
+impl Program {
+    fn codes(&self) -> Result<Vec<image::Code>> {
+        Ok(image::contents(&std::fs::read(&self.image).with_context(|| shown(&self.image))?)?)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,13 +75,18 @@ pub struct Kernel {
 pub struct Target {
     pub arch: u32,
     pub driver_version: i32,
-    /// The virtual GPU is given PTX, and a real one a cubin.
+    /// The virtual GPU needs PTX beside the machine code.
     pub is_virtual: bool,
 }
 
 impl Target {
     pub fn new(device: &DeviceInfo, is_virtual: bool) -> Target {
         Target { arch: device.arch, driver_version: device.driver_version, is_virtual }
+    }
+
+    /// Why this target cannot run an image, if it cannot. The real driver's version does not limit the virtual GPU.
+    fn refusal(self, codes: &[image::Code]) -> Option<String> {
+        image::serves(codes, Arch(self.arch), if self.is_virtual { i32::MAX } else { self.driver_version }).err()
     }
 }
 
@@ -82,42 +96,44 @@ type Defines = Vec<(String, String)>;
 #[derive(Clone)]
 pub struct Builder {
     compiler: Compiler,
-    /// Beside the case's own.
+    /// The flags that every build gets after the case's own.
     options: Vec<String>,
-    /// Whether machine code is made for the virtual GPU too, which proves that ptxas accepts the kernels.
-    always_assemble: bool,
     toolkit: OnceLock<Arc<Toolkit>>,
     built: HashMap<(Target, Defines), Vec<Arc<Program>>>,
     pub cpp: cpp::Builds,
 }
 
 impl Builder {
-    pub fn new(compiler: Compiler, options: Vec<String>, always_assemble: bool) -> Builder {
+    pub fn new(compiler: Compiler, options: Vec<String>) -> Builder {
         Builder {
             compiler,
             options: flags::normalised(&options, Path::new(".")),
-            always_assemble,
             toolkit: OnceLock::new(),
             built: HashMap::new(),
             cpp: Default::default(),
         }
     }
 
-    /// Rewrites the flags that it adds to the case's own.
+    /// Rewrites the flags that are added to the case's own.
     pub fn map_options(&mut self, rewrite: impl Fn(&str) -> String) {
         self.options.iter_mut().for_each(|option| *option = rewrite(option));
     }
 
     /// Whether a compiler for an architecture is already on this machine.
     pub fn has_compiler_for(&self, arch: u32) -> bool {
-        matches!(self.compiler.present(arch), Ok(Some(_)))
+        self.compiler.is_present(arch)
+    }
+
+    /// The [fingerprint](fingerprint::fingerprint) of a source, with the files that this builder's own flags bring in.
+    pub fn fingerprint(&self, source: &Source) -> String {
+        fingerprint::fingerprint(source, &self.options)
     }
 
     pub fn programs(&self) -> impl Iterator<Item = &Arc<Program>> {
         self.built.values().flatten()
     }
 
-    /// Such as `NVRTC 13.0`, once something has been built.
+    /// The compiler's name, such as `NVRTC 13.0`, once something has been built.
     pub fn compiler_used(&self) -> Option<String> {
         self.toolkit.get().map(|toolkit| format!("NVRTC {}", toolkit.version)).or(self.cpp.compiler_used())
     }
@@ -145,21 +161,21 @@ impl Builder {
         let program = match self.built.get(&key).and_then(|programs| programs.iter().find(serves)) {
             Some(program) => program.clone(),
             None => {
-                let program = Arc::new(match case.has_cpp() {
+                let mut program = match case.has_cpp() {
                     true => self.cpp.build(example, source, &self.compiler, &self.options, target)?,
                     false => self.build(source, &key.1, &steps, target)?,
-                });
+                };
+                if target.is_virtual {
+                    ptxas::prepare(&mut program, &source.path, &self.compiler, target.arch)?;
+                }
+                let program = Arc::new(program);
                 self.built.entry(key).or_default().push(program.clone());
                 program
             }
         };
         for step in steps {
-            if let Some(params) = program
-                .kernels
-                .get(&step.callee)
-                .and_then(|kernel| kernel.params.as_ref())
-                .filter(|p| p.len() != step.arguments.len())
-            {
+            let params = program.kernels.get(&step.callee).and_then(|kernel| kernel.params.as_ref());
+            if let Some(params) = params.filter(|params| params.len() != step.arguments.len()) {
                 let (takes, given) = (count(params.len(), "parameter"), step.arguments.len());
                 return Err(anyhow!("{}: `{}` takes {takes}, but is given {given}", step.place, step.callee));
             }
@@ -180,22 +196,21 @@ impl Builder {
         self.compile(Unit { path: source.path.clone(), text, options, kernels }, target)
     }
 
+    /// Builds a unit with NVRTC, for the target's architecture unless the unit's options name one.
     pub fn compile(&self, mut unit: Unit, target: Target) -> Result<Program> {
-        let toolkit = self.compiler.toolkit(target.arch)?;
+        let asked = flags::values(&unit.options, flags::ARCH).next().map(str::to_owned);
+        let asks_for = |kind: &str| asked.as_ref().is_some_and(|arch| arch.starts_with(kind));
+        let arch = asked.as_ref().and_then(|arch| arch.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok());
+        // A driver loads machine code from a later minor version of CUDA than its own, but not PTX.
+        let newest = if asks_for("compute_") && !target.is_virtual { target.driver_version } else { i32::MAX };
+        let toolkit = self.compiler.toolkit_up_to(arch.unwrap_or(target.arch), newest)?;
         self.toolkit.get_or_init(|| toolkit.clone());
-        let asked = flags::values(&unit.options, flags::ARCH).next();
-        let (fixed, only_cubin) = (asked.is_some(), asked.is_some_and(|arch| arch.starts_with("sm_")));
-        if !fixed {
-            let kind = if target.is_virtual && !self.always_assemble { "compute" } else { "sm" };
-            unit.options.push(format!("-arch={kind}_{}", target.arch));
+        if asked.is_none() {
+            unit.options.push(format!("-arch=sm_{}", target.arch));
         }
         let mut program = nvrtc::build(&toolkit, &unit)?;
-        if fixed {
-            let bytes = std::fs::read(&program.image).with_context(|| shown(&program.image))?;
-            program.unfit = image::serves(&image::contents(&bytes)?, Arch(target.arch), target.driver_version).err();
-        }
-        if target.is_virtual && !(only_cubin && program.unfit.is_some()) {
-            program.image = program.ptx.clone().unwrap_or(program.image);
+        if asked.is_some() {
+            program.unfit = target.refusal(&program.codes()?);
         }
         Ok(program)
     }

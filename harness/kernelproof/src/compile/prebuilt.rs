@@ -4,41 +4,33 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use kernelproof_ptx as ptx;
-use kernelproof_vgpu::{Arch, image};
+use kernelproof_vgpu::image;
 use object::{Object, ObjectSymbol, SymbolFlags};
 
+use super::inputs::Trace;
 use super::mangled::{self, Demangled};
 use super::{Kernel, Param, Program, Target, cache};
 use crate::base::dtype::DType;
-use crate::base::files::{self, cache_folder, shown};
+use crate::base::files::shown;
 use crate::base::text::{join, unknown};
 use crate::example::Step;
 
-/// The most kernels that an error lists.
-const MOST_LISTED: usize = 20;
+/// An error lists an image's kernels only if there are this many at most.
+const MAX_LISTED_KERNELS: usize = 20;
 
 pub fn load(path: &Path, steps: &[&Step], target: Target) -> Result<Program> {
     let bytes = std::fs::read(path).with_context(|| shown(path))?;
     let codes = image::contents(&bytes).with_context(|| shown(path))?;
-    let served = image::serves(&codes, Arch(target.arch), target.driver_version);
-    let mut program = Program {
-        hash: cache::hash(&bytes),
-        image: path.to_owned(),
-        unfit: served.as_ref().err().cloned(),
-        ..Program::default()
-    };
     let texts = codes.iter().filter_map(|code| Some((code.arch, code.ptx.as_deref()?)));
     let text = texts.max_by_key(|(arch, _)| (arch.0 <= target.arch, *arch)).map(|(_, text)| text);
-    if let Some(text) = text {
-        let copy = cache_folder().join("builds").join(cache::hash(text.as_bytes())).join("image.ptx");
-        files::replace(&copy, text.trim_start_matches('\u{feff}'))?;
-        if image::is_text(&bytes) {
-            program.image = copy.clone();
-        }
-        program.ptx = Some(copy);
-    }
-    let kernels = text.map_or_else(|| of_machine_code(&bytes), of_ptx).with_context(|| shown(path))?;
-    let kernels: Vec<_> = kernels.into_iter().map(named).collect();
+    // Workers load a copy, so that they all run what was hashed even if the user rebuilds the image meanwhile.
+    let ptx = text.unwrap_or_default().trim_start_matches('\u{feff}').as_bytes();
+    let binary = if image::is_text(&bytes) { &[] } else { &bytes[..] };
+    let [ptx, binary] = cache::store([("image.ptx", ptx), ("image.bin", binary)], &mut Trace::default())?;
+    let (image, unfit) = (binary.or(ptx.clone()).unwrap_or_default(), target.refusal(&codes));
+    let mut program = Program { hash: cache::hash(&bytes), image, ptx, unfit, ..Program::default() };
+    let kernels = text.map_or_else(|| kernels_in_cubins(&bytes), kernels_in_ptx).with_context(|| shown(path))?;
+    let kernels: Vec<_> = kernels.into_iter().map(demangled).collect();
     for step in steps {
         let kernel = choose(&kernels, step).with_context(|| format!("{}: in {}", step.place, shown(path)))?;
         program.kernels.insert(step.callee.clone(), kernel);
@@ -46,8 +38,8 @@ pub fn load(path: &Path, steps: &[&Step], target: Target) -> Result<Program> {
     Ok(program)
 }
 
-/// PTX tells floats from the rest.
-fn of_ptx(text: &str) -> Result<Vec<Kernel>> {
+/// Of the parameters' types, PTX tells only which are floats.
+fn kernels_in_ptx(text: &str) -> Result<Vec<Kernel>> {
     let param = |param: &ptx::Variable| match param.ty.as_str() {
         "f32" if param.dims.is_empty() => Param::Scalar(DType::F32),
         "f64" if param.dims.is_empty() => Param::Scalar(DType::F64),
@@ -60,7 +52,7 @@ fn of_ptx(text: &str) -> Result<Vec<Kernel>> {
         .collect())
 }
 
-fn of_machine_code(bytes: &[u8]) -> Result<Vec<Kernel>> {
+fn kernels_in_cubins(bytes: &[u8]) -> Result<Vec<Kernel>> {
     const STO_CUDA_ENTRY: u8 = 0x10;
     let mut symbols = std::collections::BTreeSet::new();
     for cubin in image::cubins(bytes)? {
@@ -73,8 +65,8 @@ fn of_machine_code(bytes: &[u8]) -> Result<Vec<Kernel>> {
     Ok(symbols.into_iter().map(|symbol| Kernel { symbol, params: None }).collect())
 }
 
-/// With its name in C++, and the types that a mangled name tells.
-fn named(kernel: Kernel) -> (String, Kernel) {
+/// Gives the kernel's name in C++, and adds the parameter types that its mangled name tells.
+fn demangled(kernel: Kernel) -> (String, Kernel) {
     match mangled::demangle(&kernel.symbol) {
         Some(Demangled { name, params }) => {
             let agrees = kernel.params.as_ref().is_none_or(|declared| declared.len() == params.len());
@@ -84,6 +76,7 @@ fn named(kernel: Kernel) -> (String, Kernel) {
     }
 }
 
+/// The kernel that a step launches, by its symbol or else by its name and number of parameters.
 fn choose(kernels: &[(String, Kernel)], step: &Step) -> Result<Kernel> {
     if let Some((_, kernel)) = kernels.iter().find(|(_, kernel)| kernel.symbol == step.callee) {
         return Ok(kernel.clone());
@@ -98,7 +91,7 @@ fn choose(kernels: &[(String, Kernel)], step: &Step) -> Result<Kernel> {
     }
     match alike[..] {
         [kernel] => Ok(kernel.clone()),
-        [] if kernels.is_empty() || kernels.len() > MOST_LISTED => {
+        [] if kernels.is_empty() || kernels.len() > MAX_LISTED_KERNELS => {
             Err(anyhow!(unknown("kernel", &step.callee, kernels.iter().map(|(name, _)| name.as_str()))))
         }
         [] => bail!("unknown kernel `{}`; it has: {}", step.callee, join(kernels.iter().map(|(name, _)| name), ", ")),

@@ -9,22 +9,47 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::dtype::DType;
 
-pub const TEMPLATES: &str = include_str!("signature.cuh");
+/// Prints as the text of `signature.cuh`, followed by the code of each dtype.
+pub const TEMPLATES: Templates = Templates;
+
+pub struct Templates;
+
+impl fmt::Display for Templates {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(include_str!("signature.cuh"))?;
+        for dtype in DType::all() {
+            let keyword = if dtype.cpp_header().is_some() { "struct " } else { "" };
+            let body = format!("{{ static constexpr unsigned value = {}; }}", dtype as usize);
+            // A name such as `int64_t` is an alias of one of the others.
+            for name in dtype.cpp_names().iter().filter(|name| !name.ends_with("_t")) {
+                writeln!(f, "template <> struct kernelproof_dtype<{keyword}{name}, false> {body};")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The text is part of the build cache's key.
+impl fmt::Debug for Templates {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Param {
     Scalar(DType),
-    /// To the dtype, if the pointee is exactly one. Vectors, structs, `char` and `void` go with any tensor.
+    /// A pointer, with the dtype of its pointee if that is one. A vector, struct, `char` or `void` takes any tensor.
     Pointer(Option<DType>),
-    /// So many bytes: a struct, or anything in an image that does not say.
+    /// A parameter of which only the size is known: a struct, or any parameter in an image that names no types.
     Opaque(usize),
 }
 
 impl Param {
-    /// Of a type whose size only the driver knows.
+    /// A parameter whose size only the driver knows.
     pub const UNSIZED: Param = Param::Opaque(0);
 
-    /// From the number that `signature.cuh` gives a type.
+    /// Decodes the number that `signature.cuh` gives a type.
     pub fn from_code(code: usize) -> Param {
         match (code & 0x80 != 0, DType::all().nth(code & 0x7f)) {
             (true, pointee) => Param::Pointer(pointee),

@@ -1,57 +1,40 @@
-//! Finds NVRTC and its headers, or installs NVIDIA's wheels.
+//! Chooses the CUDA toolkit for a device and its driver. Versions are numbered as the driver does: 12040 is CUDA 12.4.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::str::FromStr;
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{env, fmt, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 
-use crate::base::files::{self, cache_folder};
+use super::wheels::{self, Wheels};
 
-/// The wheels of each compiler version that can be installed, newest first, and the oldest architecture it builds for.
-const WHEELS: [(&str, u32, [&str; 4]); 3] = [
-    (
-        "13",
-        75,
-        [
-            "nvidia-cuda-nvrtc==13.0.88",
-            "nvidia-cuda-runtime==13.0.96",
-            "nvidia-cuda-cccl==13.0.85",
-            "nvidia-cuda-crt==13.0.88",
-        ],
-    ),
-    (
-        "12",
-        50,
-        [
-            "nvidia-cuda-nvrtc-cu12==12.9.86",
-            "nvidia-cuda-runtime-cu12==12.9.79",
-            "nvidia-cuda-cccl-cu12==12.9.27",
-            "nvidia-cuda-nvcc-cu12==12.9.86",
-        ],
-    ),
-    (
-        "11",
-        50,
-        [
-            "nvidia-cuda-nvrtc-cu11==11.8.89",
-            "nvidia-cuda-runtime-cu11==11.8.89",
-            "nvidia-cuda-cccl-cu11==11.8.89",
-            "nvidia-cuda-nvcc-cu11==11.8.89",
-        ],
-    ),
-];
+static DRIVER_VERSION: AtomicI32 = AtomicI32::new(i32::MAX);
 
-/// Which NVRTC to use.
+/// Tells [`Compiler::Auto`] the version of this machine's driver. From then on the virtual GPU's builds use the same
+/// compiler as the real one's, so that no second one is installed.
+pub fn note_driver(version: i32) {
+    DRIVER_VERSION.fetch_min(version, Ordering::Relaxed);
+}
+
+/// The newest toolkit whose machine code the driver loads, which is any of its own major version.
+pub fn newest_for_driver() -> i32 {
+    (DRIVER_VERSION.load(Ordering::Relaxed) / 1000 * 1000).saturating_add(999)
+}
+
+pub fn parse_version(text: &str) -> i32 {
+    text.split('.').zip([1000, 10]).map(|(number, weight)| i32::from(number.parse::<u8>().unwrap_or(0)) * weight).sum()
+}
+
+/// Which compiler to use. An installed toolkit is always preferred to NVIDIA's wheels.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Compiler {
-    /// The installed one if it builds for the device, or else the newest pinned one that does.
+    /// One that builds for the device, and whose output the driver loads.
     #[default]
     Auto,
-    /// A major version: the installed one if it is that, or else the pinned one.
-    Major(&'static str),
+    /// One of this major version.
+    Major(i32),
     /// The root of a toolkit, or of unpacked wheels.
     Folder(PathBuf),
 }
@@ -60,8 +43,8 @@ impl FromStr for Compiler {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Compiler, String> {
-        match WHEELS.iter().find(|(major, _, wheels)| text == *major || wheels[0].contains(&format!("=={text}."))) {
-            Some((major, ..)) => Ok(Compiler::Major(major)),
+        match wheels::NVRTC.iter().find(|wheels| text == wheels.version || text == &wheels.version[..2]) {
+            Some(wheels) => Ok(Compiler::Major(parse_version(wheels.version) / 1000)),
             None if text == "auto" => Ok(Compiler::Auto),
             None if Path::new(text).is_dir() => Ok(Compiler::Folder(text.into())),
             None => Err("expected auto, 11.8, 12, 13 or the folder of a CUDA toolkit".into()),
@@ -73,54 +56,69 @@ impl fmt::Display for Compiler {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Compiler::Auto => f.write_str("auto"),
-            Compiler::Major(major) => f.write_str(major),
+            Compiler::Major(major) => major.fmt(f),
             Compiler::Folder(folder) => folder.display().fmt(f),
         }
     }
 }
 
-#[derive(Debug)]
-pub struct Toolkit {
-    pub library: PathBuf,
-    pub builtins: PathBuf,
-    /// Such as `13.0`.
-    pub version: String,
-    pub include: Vec<PathBuf>,
-}
-
 impl Compiler {
-    /// The toolkit for an architecture, installed now if need be.
+    /// The NVRTC that builds machine code for an architecture, installed now if need be.
     pub fn toolkit(&self, arch: u32) -> Result<Arc<Toolkit>> {
-        static FOUND: Mutex<Vec<(Compiler, u32, Arc<Toolkit>)>> = Mutex::new(Vec::new());
+        self.toolkit_up_to(arch, i32::MAX)
+    }
+
+    /// The same, but no newer than `newest` if there is such a toolkit.
+    pub(super) fn toolkit_up_to(&self, arch: u32, newest: i32) -> Result<Arc<Toolkit>> {
+        type Request = (Compiler, u32, i32);
+        static FOUND: Mutex<Vec<(Request, Arc<Toolkit>)>> = Mutex::new(Vec::new());
+        let request = (self.clone(), arch, newest.min(newest_for_driver()));
         let mut found = FOUND.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((.., toolkit)) = found.iter().find(|(compiler, known, _)| (compiler, *known) == (self, arch)) {
+        if let Some((_, toolkit)) = found.iter().find(|(earlier, _)| *earlier == request) {
             return Ok(toolkit.clone());
         }
-        let toolkit = Arc::new(self.present(arch)?.map_or_else(|| install(self.wheels(arch)), Ok)?);
-        found.push((self.clone(), arch, toolkit.clone()));
+        let toolkit = Arc::new(self.find(arch, request.2, |wheels| wheels.find_or_install(Toolkit::under))?);
+        found.push((request, toolkit.clone()));
         Ok(toolkit)
     }
 
-    /// The toolkit for an architecture, if it is already on this machine.
-    pub fn present(&self, arch: u32) -> Result<Option<Toolkit>> {
-        if let Compiler::Folder(folder) = self {
-            return Toolkit::under(folder)
-                .map(Some)
-                .with_context(|| format!("no NVRTC with headers under {}", folder.display()));
-        }
-        let fits = |toolkit: &Toolkit| match self {
-            Compiler::Major(major) => toolkit.version.starts_with(major),
-            _ => arch >= 75 || !toolkit.version.starts_with("13"),
-        };
-        let pinned = wheel_folder(self.wheels(arch));
-        Ok(installed_roots().iter().chain([&pinned]).filter_map(|root| Toolkit::under(root)).find(fits))
+    /// Whether [`Compiler::toolkit`] would succeed without installing anything.
+    pub(super) fn is_present(&self, arch: u32) -> bool {
+        self.find(arch, newest_for_driver(), |wheels| Toolkit::under(&wheels.folder()).context("not installed")).is_ok()
     }
 
-    fn wheels(&self, arch: u32) -> &'static [&'static str] {
-        let fits = |(major, oldest, _): &&(&'static str, u32, _)| {
-            *self == Compiler::Major(major) || (*self == Compiler::Auto && arch >= *oldest)
+    fn find(&self, arch: u32, newest: i32, from_wheels: impl Fn(&Wheels) -> Result<Toolkit>) -> Result<Toolkit> {
+        if let Compiler::Folder(folder) = self {
+            return Toolkit::under(folder).with_context(|| format!("no NVRTC with headers under {}", folder.display()));
+        }
+        // The last limit serves a virtual GPU of an architecture that is newer than the machine's driver.
+        let found = [newest, newest_for_driver(), i32::MAX].into_iter().find_map(|newest| {
+            let accepts = |version: &str| self.accepts(parse_version(version), arch, newest);
+            let mut installed = installed_roots().into_iter().filter_map(|root| Toolkit::under(&root));
+            installed.find(|toolkit| accepts(&toolkit.version)).map(Ok).or_else(|| {
+                let wheels = wheels::NVRTC.iter().find(|wheels| accepts(wheels.version))?;
+                Some(from_wheels(wheels).map(|toolkit| Toolkit { wheels: Some(wheels), ..toolkit }))
+            })
+        });
+        found.with_context(|| format!("no known compiler builds for sm_{arch}"))?
+    }
+
+    /// Whether a toolkit of this version may be chosen.
+    pub(super) fn accepts(&self, version: i32, arch: u32, newest: i32) -> bool {
+        let versions_that_build = match arch {
+            ..50 => 0..12000,
+            50..75 => 0..13000,
+            75..=86 => 11010..i32::MAX,
+            87 | 89 | 90 => 11080..i32::MAX,
+            101 => 12080..13000,
+            100 | 120 => 12080..i32::MAX,
+            103 | 121 => 12090..i32::MAX,
+            _ => 13000..i32::MAX,
         };
-        &WHEELS.iter().find(fits).unwrap_or(&WHEELS[1]).2
+        match self {
+            Compiler::Major(major) => version / 1000 == *major,
+            _ => versions_that_build.contains(&version) && version <= newest,
+        }
     }
 }
 
@@ -132,79 +130,73 @@ pub fn installed_roots() -> Vec<PathBuf> {
     named.chain(of_nvcc).chain(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from)).collect()
 }
 
+/// The folders that a toolkit is spread over: its root, `nvidia/*` in wheels, and `targets/*` in conda.
+pub struct Layout(Vec<PathBuf>);
+
+fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+impl Layout {
+    pub fn of(root: &Path) -> Option<Layout> {
+        let root = root.canonicalize().ok()?;
+        let mut parts = Vec::from_iter(entries(root.join("nvidia")).chain(entries(root.join("targets"))).chain([root]));
+        parts.sort();
+        Some(Layout(parts))
+    }
+
+    pub fn existing(&self, name: &str) -> impl Iterator<Item = PathBuf> {
+        self.0.iter().map(move |part| part.join(name)).filter(|path| path.exists())
+    }
+
+    /// The library with the shortest name that starts with `prefix`, which is its SONAME.
+    pub fn library(&self, prefix: &str) -> Option<PathBuf> {
+        let folders = ["lib64", "lib", &format!("lib/{}-linux-gnu", env::consts::ARCH)];
+        let files = folders.iter().flat_map(|folder| self.existing(folder)).flat_map(entries);
+        let named = files.filter_map(|path| Some((path.file_name()?.to_str()?.strip_prefix(prefix)?.len(), path)));
+        named.min().map(|(_, path)| path)
+    }
+}
+
+/// NVRTC and the headers that go with it.
+#[derive(Debug)]
+pub struct Toolkit {
+    pub library: PathBuf,
+    pub builtins: PathBuf,
+    /// Such as `13.0`.
+    pub version: String,
+    pub include: Vec<PathBuf>,
+    pub(super) wheels: Option<&'static Wheels>,
+}
+
 impl Toolkit {
     fn under(root: &Path) -> Option<Toolkit> {
-        let root = root.canonicalize().ok()?;
-        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        // Wheels spread a toolkit over `nvidia/*`, and conda over `targets/*`.
-        let mut parts: Vec<_> =
-            entries(root.join("nvidia")).chain(entries(root.join("targets"))).chain([root]).collect();
-        parts.sort();
-        let system = format!("lib/{}-linux-gnu", env::consts::ARCH);
-        let mut libraries: Vec<_> = parts
-            .iter()
-            .flat_map(|part| ["lib", "lib64", &system].map(|lib| part.join(lib)))
-            .flat_map(entries)
-            .collect();
-        libraries.sort();
-        let named = |prefix: &str| {
-            libraries
-                .iter()
-                .find_map(|path| Some((path.clone(), path.file_name()?.to_str()?.strip_prefix(prefix)?.to_owned())))
-        };
-        let ((library, _), (builtins, version)) = (named("libnvrtc.so.")?, named("libnvrtc-builtins.so.")?);
-        let include = parts.iter().flat_map(|part| ["include", "include/cccl"].map(|folder| part.join(folder)));
-        let include: Vec<_> = include.filter(|folder| folder.is_dir()).collect();
-        include.iter().any(|folder| folder.join("cuda_fp16.h").exists()).then_some(Toolkit {
-            library,
-            builtins,
-            version,
-            include,
-        })
+        let layout = Layout::of(root)?;
+        let (library, builtins) = (layout.library("libnvrtc.so.")?, layout.library("libnvrtc-builtins.so.")?);
+        let version = builtins.to_str()?.rsplit_once(".so.")?.1.to_owned();
+        let include = layout.existing("include").chain(layout.existing("include/cccl")).collect();
+        layout.existing("include/cuda_fp16.h").next()?;
+        Some(Toolkit { library, builtins, version, include, wheels: None })
     }
 }
 
-pub fn wheel_folder(wheels: &[&str]) -> PathBuf {
-    cache_folder().join("compilers").join(wheels[0].replace("==", "-"))
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn install(wheels: &[&str]) -> Result<Toolkit> {
-    let folder = install_wheels(wheels)?;
-    Toolkit::under(&folder).with_context(|| format!("{} holds no NVRTC; delete it and try again", folder.display()))
-}
-
-/// The folder in the user's cache that holds `wheels`, which pip fetches the first time.
-pub fn install_wheels(wheels: &[&str]) -> Result<PathBuf> {
-    let folder = wheel_folder(wheels);
-    let compilers = cache_folder().join("compilers");
-    let _alone = files::lock(&compilers.join("lock"))?;
-    if folder.exists() {
-        return Ok(folder);
+    #[test]
+    fn the_default_suits_both_the_architecture_and_the_driver() {
+        for (arch, newest, expected) in [
+            (90, i32::MAX, "13.0"),
+            (90, 12999, "12.9"),
+            (80, 11999, "11.8"),
+            (80, 12040, "11.8"),
+            (60, 13999, "12.9"),
+            (101, 13999, "12.9"),
+        ] {
+            let accepted = |wheels: &&Wheels| Compiler::Auto.accepts(parse_version(wheels.version), arch, newest);
+            assert_eq!(wheels::NVRTC.iter().find(accepted).unwrap().version, expected, "sm_{arch}, up to {newest}");
+        }
+        assert!(!Compiler::Auto.accepts(parse_version("12.4.131"), 120, 12999));
     }
-    if files::flag("KERNELPROOF_NO_INSTALL") {
-        bail!(
-            "no CUDA compiler was found, and KERNELPROOF_NO_INSTALL forbids installing {}; set CUDA_HOME to a toolkit",
-            wheels[0]
-        );
-    }
-    eprintln!(
-        "kernelproof: installing {} and its headers with pip into {}, once (KERNELPROOF_NO_INSTALL=1 forbids this)",
-        wheels[0],
-        folder.display()
-    );
-    let partial = tempfile::tempdir_in(&compilers)?;
-    let mut pip = Command::new("python3");
-    pip.args(["-m", "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:", "--target"]).arg(partial.path());
-    let output = pip
-        .args(wheels)
-        .output()
-        .context("cannot run python3 to install the compiler; install it, or set CUDA_HOME to a toolkit")?;
-    ensure!(
-        output.status.success(),
-        "pip could not install {}:\n{}",
-        wheels[0],
-        String::from_utf8_lossy(&output.stderr).trim()
-    );
-    fs::rename(partial.path(), &folder)?;
-    Ok(folder)
 }

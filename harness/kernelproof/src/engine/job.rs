@@ -1,21 +1,22 @@
 //! One case on one device: whether it runs there, and its verdict.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
-use super::lab::Lab;
-use super::run::{Halt, Run};
-use super::{Build, CaseResult, Device, SanitizerMode, Settings, SnapshotMode, Status, sanitizer_problem};
-use crate::base::check::Tool;
+use super::{Build, CaseResult, CaseRun, SanitizerMode, Settings, SnapshotMode, prebuild, stages};
+use crate::base::check::Check;
 use crate::base::files::shown;
 use crate::base::text::{join, unknown};
 use crate::case::discover::Found;
 use crate::case::recipe::Recipe;
-use crate::case::{Case, Expect, Launcher};
-use crate::example::Example;
+use crate::case::{Case, Launcher};
+use crate::compile::{Builder, Compiler};
+use crate::executor::{Device, Workers};
 use crate::expr::{Expr, Formula, Scope, Vars};
+use crate::ledger::{Cause, Ledger};
 use crate::pool::sanitizer_path;
 use crate::worker::Registry;
 
@@ -123,99 +124,121 @@ impl Job {
         })
     }
 
+    /// Why the compiler that was asked for cannot serve the device. A matrix has such pairs, and they are skips. A
+    /// compiler that cannot be had at all gives `None`: that is an error, which the first build reports.
+    fn impossible_build(&self, case: &Case) -> Option<String> {
+        if !case.source.as_ref()?.is_compiled() || self.build.compiler == Compiler::Auto {
+            return None;
+        }
+        let arch = self.device.arch();
+        let toolkit = self.build.compiler.toolkit(arch).ok()?;
+        if !toolkit.archs().ok()?.contains(&arch) {
+            return Some(format!("NVRTC {} does not build for sm_{arch}", toolkit.version));
+        }
+        let Device::Gpu { info, .. } = &self.device else { return None };
+        let (needed, present) = (toolkit.version.split('.').next()?.parse().ok()?, info.driver_version / 1000);
+        (present < needed).then(|| format!("a driver for CUDA {present} cannot load what NVRTC {needed} builds"))
+    }
+
     /// Whether a GPU would wait seconds for nvcc. Such jobs have their turn last, and are built by then.
-    pub fn is_put_off(&self) -> bool {
+    pub fn waits_for_nvcc(&self) -> bool {
         self.device.uuid().is_some() && (*self.case).as_ref().is_ok_and(Case::has_cpp)
     }
 
-    /// On a real GPU, builds its programs before its turn. What cannot be built is reported in that turn.
-    pub(super) fn build_ahead(&self, settings: &Settings, is_wanted: &dyn Fn() -> bool) {
-        let settings = &settings.narrowed(&self.build, self.round);
-        if let (Ok(case), Device::Gpu { info, .. }, None) = (&*self.case, &self.device, self.skip_reason(settings)) {
-            let _ = Run::new(&self.found.name, Lab::new(case, &self.device, settings), info, settings)
-                .build_ahead(is_wanted);
-        }
+    /// The case's name and the device's.
+    pub fn names(&self) -> (&str, String) {
+        (&self.found.name, self.device.to_string())
+    }
+
+    /// The executors of `case` on this job's device. `settings` are [narrowed](Settings::narrowed) to the job.
+    pub fn workers<'c>(&'c self, case: &'c Case, settings: &Settings) -> Workers<'c> {
+        let builder = Builder::new(settings.compiler(), settings.options.clone());
+        let memcheck_first = settings.sanitizer == SanitizerMode::Always;
+        Workers::new(case, &self.device, (settings.compiler(), builder), settings.profile.effort(), memcheck_first)
     }
 
     pub fn run(&self, settings: &Settings, registry: &Registry) -> CaseResult {
         let settings = &settings.narrowed(&self.build, self.round);
-        let mut result = CaseResult { seed: settings.seed, ..self.blank_result() };
-        (result.status, result.reason) = match (self.skip_reason(settings), &*self.case) {
-            (Some(reason), _) => (Status::Skipped, Some(reason)),
-            (_, Err(reason)) => (Status::Error, Some(reason.clone())),
-            (_, Ok(case)) => self
-                .verdict(case, settings, registry, &mut result)
-                .unwrap_or_else(|error| (Status::Error, Some(format!("{error:#}")))),
+        let mut result = CaseResult { seed: settings.seed, reason: self.skip_reason(settings), ..self.blank_result() };
+        let ran = match &*self.case {
+            _ if result.reason.is_some() => Ok(false),
+            Ok(case) => self.run_on_workers(case, settings, registry, &mut result),
+            Err(why) => Err(anyhow!("{why}")),
         };
+        let has_failed = ran.unwrap_or_else(|error| {
+            result.break_off(Check::Examples, &error);
+            false
+        });
+        result.conclude(has_failed);
         result
     }
 
-    fn verdict(
+    /// Returns whether the case has failed.
+    fn run_on_workers(
         &self,
         case: &Case,
         settings: &Settings,
         registry: &Registry,
         result: &mut CaseResult,
-    ) -> Result<(Status, Option<String>)> {
+    ) -> Result<bool> {
         check_registered(case, registry)?;
         ensure!(!result.is_virtual || !settings.sanitizer.is_required(), "a required sanitizer needs a real GPU");
         let _alone = self.device.take_turn()?;
-        let started = Instant::now();
-        let mut lab = Lab::new(case, &self.device, settings);
-        let info = lab.info()?;
+        let (started, info, workers) = (Instant::now(), self.device.info()?, self.workers(case, settings));
         (result.device_name, result.driver_version) = (info.name.clone(), Some(info.driver_version));
-        let mut run = Run::new(&self.found.name, lab, &info, settings);
-        let ended = self
-            .replay
-            .as_ref()
-            .map_or(Ok(None), |recipe| Example::new(case, &info, recipe).map(Some))
-            .map_err(Halt::from);
-        let ended = ended.and_then(|only| run.all(only));
+        workers.warm_up(settings.sanitizer != SanitizerMode::Off);
+        prebuild::foresee_cpp(&workers, case, &self.device, &info);
+        let has_failed =
+            run_case(CaseRun::new(case, self.names(), &info, settings, &workers), self.replay.as_ref(), result);
 
-        result.coverage = run.lab.coverage();
-        result.compiler = run.lab.builder.compiler_used();
-        result.images = run.lab.builder.programs().map(|program| program.hash.clone()).collect();
-        result.images.sort();
-        result.images.dedup();
-        let blind = !result.is_virtual
-            && case.expect.as_ref().is_some_and(|expect| {
-                needs_sanitizer(expect) && sanitizer_problem(&self.device, Tool::Memcheck).is_some()
-            });
-        run.tally.into_result(case, result);
+        result.compiler = workers.builder().compiler_used();
+        result.images =
+            Vec::from_iter(BTreeSet::from_iter(workers.builder().programs().map(|program| program.hash.clone())));
         result.seconds = started.elapsed().as_secs_f64();
-        Ok(match (ended, &case.expect) {
-            (Err(Halt::Error(error)), _) => return Err(error),
-            (Err(Halt::Unsupported(what)), _) => (Status::Unsupported, Some(what)),
-            (Err(Halt::Found(findings)), expect) => {
-                let as_expected = findings.iter().any(|finding| finding.expected);
-                result.findings = findings;
-                let reason = expect
-                    .as_ref()
-                    .filter(|_| !as_expected)
-                    .map(|expect| format!("expected {}, but found something else", describe(expect)));
-                (if as_expected { Status::Passed } else { Status::Failed }, reason)
-            }
-            (Ok(()), Some(_)) if blind => {
-                (Status::Skipped, Some("its finding needs a sanitizer, and none works here".into()))
-            }
-            (Ok(()), Some(expect)) => {
-                (Status::Failed, Some(format!("expected {}, but found nothing", describe(expect))))
-            }
-            (Ok(()), None) => (Status::Passed, None),
-        })
+        Ok(has_failed)
     }
 }
 
-fn needs_sanitizer(expect: &Expect) -> bool {
-    expect.on.iter().any(|device| device == "sanitizer") && expect.on.iter().all(|device| device != "gpu")
-}
+/// Runs a case, or with `replay` that one example, and fills in `result`. Returns whether the case has failed.
+pub(super) fn run_case(mut run: CaseRun, replay: Option<&Recipe>, result: &mut CaseResult) -> bool {
+    let ended = match replay {
+        Some(recipe) => stages::replay(&mut run, recipe),
+        None => stages::run_case(&mut run),
+    };
+    result.coverage = run.coverage();
+    let CaseRun { case, mut ledger, mut tally, bugs, .. } = run;
+    if ended.is_ok() && bugs.has_any() {
+        ledger.settle_rest(&match bugs.reported.is_empty() {
+            true => Cause::WaivedFinding.because("a waived finding ends the examples that would show it"),
+            false => Cause::Finding.because("examples fail before they come to it"),
+        });
+    }
+    if ended.is_ok() && replay.is_none() && !bugs.is_case_over() {
+        let unused = case.waivers.iter().filter(|waiver| ledger.get(Check::Examples, &waiver.to_string()).is_none());
+        tally.warnings.extend(unused.map(|waiver| format!("the waiver of {waiver} matched nothing")));
+    }
+    (result.ledger, result.findings) = (ledger, bugs.reported);
+    tally.into_result(case, result);
+    if let Err(error) = &ended {
+        result.break_off(Check::Examples, error);
+    }
 
-fn describe(expect: &Expect) -> String {
-    let (at, saying) = (
-        expect.location.iter().map(|at| format!(" at {at}")),
-        expect.message.iter().map(|words| format!(" that says \"{words}\"")),
-    );
-    format!("a finding of kind {}{}", join(&expect.kinds, " or "), join(at.chain(saying), ""))
+    let Some(expect) = &case.expect else { return !result.findings.is_empty() };
+    let is_whole = result.ledger.incomplete().next().is_none();
+    let lacks_sanitizer = result.ledger.entries().iter().any(|entry| entry.has_cause(Cause::NoSanitizer));
+    let found = match &result.findings[..] {
+        findings if findings.iter().any(|finding| finding.expected) => return false,
+        [] if !is_whole => return false,
+        [] if expect.needs_sanitizer() && lacks_sanitizer => {
+            (result.ledger, result.reason) =
+                (Ledger::default(), Some("its finding needs a sanitizer, and none works here".into()));
+            return false;
+        }
+        [] => "nothing",
+        _ => "something else",
+    };
+    result.reason = Some(format!("expected {expect}, but found {found}"));
+    true
 }
 
 fn check_registered(case: &Case, registry: &Registry) -> Result<()> {

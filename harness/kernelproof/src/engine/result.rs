@@ -1,6 +1,6 @@
 //! What became of one case on one device. This is a stored format: fields may be added, and none may change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,17 +9,8 @@ use crate::base::coverage::Coverage;
 use crate::base::finding::{Kind, MismatchMap};
 use crate::case::recipe::Recipe;
 use crate::expr::Vars;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Passed,
-    Failed,
-    Skipped,
-    Unsupported,
-    #[default]
-    Error,
-}
+use crate::ledger::{Cause, Entry, Ledger, State, Status};
+use crate::worker::protocol::Stop;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CaseResult {
@@ -32,13 +23,20 @@ pub struct CaseResult {
     /// How many ran to a verdict.
     pub examples: usize,
     pub findings: Vec<Reported>,
-    /// Those that ran on at least one example.
+    /// Every check that was owed, and what became of it.
+    #[serde(default)]
+    pub ledger: Ledger,
+    /// The checks that the ledger has as done.
     pub checks: Vec<Check>,
-    /// What was not checked, each with the reason.
+    /// The ledger's other entries, in words.
     pub unchecked: Vec<String>,
     /// Signs that the case is too weak, and other things worth knowing.
     pub warnings: Vec<String>,
+    /// The largest example that passed.
     pub largest: Option<Largest>,
+    /// The largest example whose values were all compared with the reference's.
+    #[serde(default)]
+    pub largest_compared: Option<Largest>,
     /// The largest error that passed, as a share of its allowance.
     pub error_share: f64,
     /// The case file.
@@ -60,7 +58,7 @@ pub struct CaseResult {
     pub seconds: f64,
     /// By sanitizer tool.
     #[serde(default)]
-    pub sanitized: BTreeMap<String, Pass>,
+    pub sanitized: BTreeMap<String, SecondPass>,
     /// Of the user's files, on the virtual GPU.
     pub coverage: Coverage,
     /// The compiler and flags that were asked for, such as `NVRTC 12 -fmad=false`; empty if none were.
@@ -72,6 +70,49 @@ pub struct CaseResult {
 }
 
 impl CaseResult {
+    /// Enters an error that has ended the case, whose words are then the result's reason.
+    pub fn break_off(&mut self, check: Check, error: &anyhow::Error) {
+        let is_unsupported = matches!(error.downcast_ref(), Some(Stop::Unsupported(_)));
+        let cause = if is_unsupported { Cause::Unsupported } else { Cause::Broken };
+        self.ledger.record(Entry::new(check, "", cause.because(format!("{error:#}"))));
+    }
+
+    /// Gives the result its status, and every other field that follows from the ledger.
+    pub fn conclude(&mut self, has_failed: bool) {
+        self.status = self.ledger.status(has_failed);
+        let (unsettled, broken): (Vec<_>, Vec<_>) =
+            self.ledger.incomplete().partition(|entry| entry.has_cause(Cause::Unsettled));
+        let mut reasons =
+            Vec::from_iter(broken.iter().filter_map(|entry| entry.state.reason()).map(|reason| reason.message.clone()));
+        if let (Some(entry), true) = (unsettled.first(), reasons.is_empty()) {
+            reasons.push(format!("nothing settled the check of {}, which is a fault of kernelproof's", entry.name()));
+        }
+        reasons.dedup();
+        reasons.retain(|reason| !self.reason.as_ref().is_some_and(|known| known.contains(reason)));
+        self.reason = self.reason.take().into_iter().chain(reasons).reduce(|all, reason| format!("{all}\n{reason}"));
+        self.list_checks();
+    }
+
+    /// Fills `checks` and `unchecked` from the ledger.
+    pub fn list_checks(&mut self) {
+        let (done, others): (Vec<&Entry>, _) = self.ledger.entries().iter().partition(|entry| entry.is_done());
+        self.checks = Vec::from_iter(BTreeSet::from_iter(done.iter().map(|entry| entry.check)));
+        self.unchecked = others.iter().map(ToString::to_string).collect();
+    }
+
+    /// A result that was stored before there were ledgers gets one from its lists, whose words it keeps as they are.
+    pub fn migrate(&mut self) {
+        if self.ledger.entries().is_empty() {
+            let done = State::Done {
+                examples: self.examples,
+                elements: self.largest.as_ref().map_or(0, |largest| largest.elements),
+            };
+            let checks = self.checks.iter().map(|check| Entry::new(*check, "", done.clone()));
+            let notes = self.unchecked.iter().map(|note| Entry::new(Check::Other, note, Cause::Unrecorded.because("")));
+            checks.chain(notes).for_each(|entry| self.ledger.record(entry));
+        }
+    }
+
     /// The device, with its model if it is real: every node of a cluster has a `gpu:0`.
     pub fn place(&self) -> String {
         match self.is_virtual || self.device_name.is_empty() {
@@ -88,7 +129,7 @@ impl CaseResult {
 
 /// The examples that ran again under one tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pass {
+pub struct SecondPass {
     pub examples: usize,
     pub seconds: f64,
 }

@@ -9,12 +9,12 @@ use std::time::Instant;
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
-use super::DeviceChoice;
 use crate::base::files;
 use crate::base::text::join;
 use crate::case::constant;
 use crate::compile::Compiler;
 use crate::example::mix;
+use crate::executor::DeviceChoice;
 use crate::expr::Value;
 
 #[derive(Args, Clone, Debug)]
@@ -40,6 +40,9 @@ pub struct Settings {
     /// Whether to run compute-sanitizer on real GPUs
     #[arg(long, env = "KERNELPROOF_SANITIZER", value_enum, default_value_t)]
     pub sanitizer: SanitizerMode,
+    /// Whether real GPUs get a short pass on the virtual one, for what hardware cannot see
+    #[arg(long, env = "KERNELPROOF_VIRTUAL_PASS", value_enum, default_value_t)]
+    pub virtual_pass: Switch,
     /// NVRTC's version (11.8, 12 or 13) or a toolkit's folder; several with commas [default: auto]
     #[arg(long = "compiler", env = "KERNELPROOF_COMPILER", value_name = "COMPILER", value_delimiter = ',')]
     pub compilers: Vec<Compiler>,
@@ -142,7 +145,7 @@ pub enum Profile {
     /// A few seconds a case
     #[default]
     Ci,
-    /// Twenty times the examples, and machine code for virtual devices too
+    /// Twenty times the examples
     Nightly,
     /// Five times the examples; a case without snapshots fails
     Release,
@@ -157,6 +160,13 @@ impl Profile {
             Profile::Nightly => 20,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Switch {
+    #[default]
+    On,
+    Off,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]

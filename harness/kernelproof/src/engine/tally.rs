@@ -1,25 +1,31 @@
 //! Adds up what the examples of one case showed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::result::{CaseResult, Largest, Pass};
+use super::case_run::Trial;
+use super::result::{CaseResult, Largest, SecondPass};
 use crate::base::check::Check;
 use crate::case::{Case, Values};
 use crate::example::Example;
+use crate::ledger::{Cause, Entry};
 use crate::worker::protocol::{Outcome, Signal};
 
 /// A launcher that holds more allocations than this is not just keeping workspaces.
-const MOST_WORKSPACES: usize = 16;
+const MAX_WORKSPACES: usize = 16;
 
 #[derive(Default)]
 pub struct Tally {
     pub examples: usize,
     pub launched: bool,
-    pub checks: BTreeSet<Check>,
+    /// Whether the kernel has shown that what its partial runs write is not final.
+    pub distrusts_partial_values: bool,
     pub warnings: Vec<String>,
-    pub sanitized: BTreeMap<String, Pass>,
-    unchecked: Vec<String>,
-    largest: Option<Largest>,
+    pub sanitized: BTreeMap<String, SecondPass>,
+    /// The largest example that passed, and the largest whose values were all compared.
+    pub largest: Option<Largest>,
+    pub compared: Option<Largest>,
+    /// An output of `compared` that would have passed if it were 10% off.
+    insensitive_output: Option<String>,
     error_share: f64,
     /// The most allocations that the launcher has held between calls.
     held: usize,
@@ -28,18 +34,28 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Notes an example that ran to a verdict, or got some way towards one.
-    pub fn add(&mut self, example: &Example, outcome: &Outcome) {
+    /// Whether an example would become the largest whose values were compared. Of two of one size, the more telling stands.
+    pub fn is_largest_to_compare(&self, example: &Example) -> bool {
+        let to_beat = |compared: &Largest| compared.elements + u64::from(self.insensitive_output.is_none());
+        self.compared.as_ref().is_none_or(|compared| example.size() >= to_beat(compared))
+    }
+
+    pub fn add(&mut self, Trial { example, options, .. }: Trial, outcome: &Outcome) {
         self.launched |= outcome.launched;
-        self.checks.extend(&outcome.checks);
-        outcome.unchecked.iter().for_each(|note| self.not_checked(note.clone()));
-        if !outcome.has_passed() {
+        if !outcome.ran_to_its_end() {
+            return;
+        }
+        let this = || Some(Largest { vars: example.recipe.vars.clone(), elements: example.size() });
+        if options.sensitivity && outcome.had_whole(Check::Reference) && self.is_largest_to_compare(example) {
+            (self.compared, self.insensitive_output) = (this(), outcome.insensitive_output.clone());
+        }
+        if !outcome.findings.is_empty() {
             return;
         }
         self.held = self.held.max(outcome.held);
         self.error_share = self.error_share.max(outcome.error_share);
         if self.largest.as_ref().is_none_or(|largest| example.size() > largest.elements) {
-            self.largest = Some(Largest { vars: example.recipe.vars.clone(), elements: example.size() });
+            self.largest = this();
         }
         for new in outcome
             .signals
@@ -50,14 +66,6 @@ impl Tally {
             *seen += 1;
             all.tells_from_zeros |= new.tells_from_zeros;
             all.range = [all.range, new.range].into_iter().flatten().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-        }
-    }
-
-    /// Of notes on one subject, the words before the colon, the first stands for all.
-    pub fn not_checked(&mut self, note: String) {
-        let subject = |note: &str| note.split(": ").next().map(str::to_owned);
-        if self.unchecked.iter().all(|known| subject(known) != subject(&note)) {
-            self.unchecked.push(note);
         }
     }
 
@@ -76,14 +84,18 @@ impl Tally {
                     .map(|how| format!("the case may be too weak to tell: `{}` {how}", case.args[*arg].name)),
             );
         }
-        if self.held > MOST_WORKSPACES {
+        if self.held > MAX_WORKSPACES {
             let held = self.held;
             self.warnings
                 .push(format!("the launcher may leak when its arguments change: it came to hold {held} allocations"));
         }
-        (result.examples, result.sanitized) = (self.examples, self.sanitized);
-        result.checks = self.checks.into_iter().collect();
-        (result.unchecked, result.warnings) = (self.unchecked, self.warnings);
+        if let Some(output) = self.insensitive_output {
+            let why =
+                format!("in the largest example that was compared, `{output}` would have passed if it were 10% off");
+            result.ledger.record(Entry::new(Check::Reference, "errors of 10%", Cause::Tolerance.because(why)));
+        }
+        (result.examples, result.sanitized, result.warnings) = (self.examples, self.sanitized, self.warnings);
+        result.largest_compared = self.compared;
         (result.largest, result.error_share) = (self.largest, self.error_share);
     }
 }

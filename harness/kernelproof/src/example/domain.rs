@@ -1,4 +1,4 @@
-//! The values that a tensor may hold.
+//! The values that a tensor may hold: its `values` key, evaluated for one example and one dtype.
 
 use crate::base::dtype::DType;
 use crate::base::number::Number;
@@ -6,8 +6,9 @@ use crate::case::Values;
 use crate::case::recipe::Fill;
 use crate::expr::{Invalid, Scope, Span, Value};
 
+/// Which form of the `values` key a domain came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sort {
+pub enum ValueKind {
     Normal,
     Range,
     Finite,
@@ -21,98 +22,85 @@ pub enum Sort {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Domain {
-    pub sort: Sort,
+    pub kind: ValueKind,
     pub dtype: DType,
-    /// Both ends are values of the dtype, and legal.
+    /// `low` and `high` are legal values themselves, and the dtype holds both exactly.
     pub low: Number,
     pub high: Number,
 }
 
 impl Domain {
-    /// `None` if nothing is legal, which only a tensor with no elements can live with.
+    /// Returns `None` if no value is legal, which only an empty tensor allows. `row` is the last dimension's length.
     pub(super) fn new(values: &Values, dtype: DType, row: u64, scope: &Scope) -> Result<Option<Domain>, Invalid> {
-        let (least, most) = dtype.bounds();
+        let (min, max) = dtype.bounds();
         let ints = |low: i128, high: i128| (Number::Int(low), Number::Int(high), true);
         let span = |span: &Span| -> Result<_, Invalid> {
             Ok((scope.get(&span.low, Value::number)?, scope.get(&span.high, Value::number)?, span.inclusive))
         };
         let normal = if dtype.is_float() { ints(-4, 4) } else { ints(-8, 8) };
-        let (sort, (low, high, inclusive)) = match values {
+        let (kind, (low, high, inclusive)) = match values {
             Values::Constant(formula) => {
                 let given = scope.get(formula, Value::number)?;
                 let value = dtype.round(given);
                 if !dtype.is_float() && !value.same(given) {
                     return Err(Invalid::Case(format!("{}: {dtype} cannot hold {given}", formula.place)));
                 }
-                return Ok(Some(Domain { sort: Sort::Range, dtype, low: value, high: value }));
+                return Ok(Some(Domain { kind: ValueKind::Range, dtype, low: value, high: value }));
             }
-            Values::Normal => (Sort::Normal, normal),
-            Values::Range(range) => (Sort::Range, span(range)?),
-            Values::Finite => (Sort::Finite, (least, most, true)),
-            Values::Any => (Sort::Any, (least, most, true)),
-            Values::Flow => (Sort::Flow, (least, most, true)),
-            Values::Coords(range) => (Sort::Coords, range.as_ref().map_or(Ok((least, most, true)), span)?),
-            Values::Sorted(range) => (Sort::Sorted, range.as_ref().map_or(Ok(normal), span)?),
-            Values::Offsets(None) => (Sort::Offsets, ints(0, 4 * i128::from(row.saturating_sub(1)))),
-            Values::Offsets(Some(total)) => (Sort::Offsets, ints(0, scope.get(total, Value::int)?.into())),
-            Values::Permutation => (Sort::Permutation, ints(0, i128::from(row) - 1)),
+            Values::Normal => (ValueKind::Normal, normal),
+            Values::Range(range) => (ValueKind::Range, span(range)?),
+            Values::Finite => (ValueKind::Finite, (min, max, true)),
+            Values::Any => (ValueKind::Any, (min, max, true)),
+            Values::Flow => (ValueKind::Flow, (min, max, true)),
+            Values::Coords(range) => (ValueKind::Coords, range.as_ref().map_or(Ok((min, max, true)), span)?),
+            Values::Sorted(range) => (ValueKind::Sorted, range.as_ref().map_or(Ok(normal), span)?),
+            Values::Offsets(None) => (ValueKind::Offsets, ints(0, 4 * i128::from(row.saturating_sub(1)))),
+            Values::Offsets(Some(total)) => (ValueKind::Offsets, ints(0, scope.get(total, Value::int)?.into())),
+            Values::Permutation => (ValueKind::Permutation, ints(0, i128::from(row) - 1)),
         };
-        if matches!(sort, Sort::Offsets | Sort::Permutation) && !dtype.round(high).same(high) {
+        if matches!(kind, ValueKind::Offsets | ValueKind::Permutation) && !dtype.round(high).same(high) {
             return Ok(None);
         }
-        let (low, high) = if dtype.is_float() {
-            let (low, high) = (low.float().max(least.float()), high.float().min(most.float()));
-            let (near_low, near_high) =
-                (dtype.round(Number::Float(low)).float(), dtype.round(Number::Float(high)).float());
-            let past_high = near_high > high || (near_high == high && !inclusive);
-            let inward =
-                (dtype.step(near_low, i64::from(near_low < low)), dtype.step(near_high, -i64::from(past_high)));
-            (Number::Float(inward.0), Number::Float(inward.1))
-        } else {
-            let rounded =
-                |end, round: fn(f64) -> f64| if let Number::Float(end) = end { round(end) as i128 } else { end.int() };
-            let high = if inclusive { rounded(high, f64::floor) } else { rounded(high, f64::ceil) - 1 };
-            (Number::Int(rounded(low, f64::ceil).max(least.int())), Number::Int(high.min(most.int())))
-        };
-        Ok((low.float() <= high.float() && low.int() <= high.int()).then_some(Domain { sort, dtype, low, high }))
+        let (low, high) = round_inward(dtype, low, high, inclusive);
+        Ok((low.float() <= high.float() && low.int() <= high.int()).then_some(Domain { kind, dtype, low, high }))
     }
 
     pub(super) fn zero(dtype: DType) -> Domain {
         let zero = dtype.decode(0);
-        Domain { sort: Sort::Range, dtype, low: zero, high: zero }
+        Domain { kind: ValueKind::Range, dtype, low: zero, high: zero }
     }
 
     pub fn is_constant(&self) -> bool {
         self.low.same(self.high)
     }
 
-    /// Whether each element is legal whatever the others are.
-    pub fn is_free(&self) -> bool {
-        !matches!(self.sort, Sort::Sorted | Sort::Offsets | Sort::Permutation)
+    /// Whether each element is legal whatever the others are, so that it can be changed alone.
+    pub fn is_unordered(&self) -> bool {
+        !matches!(self.kind, ValueKind::Sorted | ValueKind::Offsets | ValueKind::Permutation)
     }
 
-    /// Whether it reaches to the ends of the dtype, subnormal values included.
-    pub fn is_whole(&self) -> bool {
-        matches!(self.sort, Sort::Finite | Sort::Any | Sort::Flow)
+    /// Whether every finite value of the dtype is legal, including the subnormal ones.
+    pub fn spans_dtype(&self) -> bool {
+        matches!(self.kind, ValueKind::Finite | ValueKind::Any | ValueKind::Flow)
     }
 
     pub fn has_non_finite(&self) -> bool {
-        matches!(self.sort, Sort::Any | Sort::Flow) && self.dtype.is_float()
+        matches!(self.kind, ValueKind::Any | ValueKind::Flow) && self.dtype.is_float()
     }
 
     pub fn ordinary_fill(&self) -> Fill {
-        if self.sort == Sort::Range { Fill::Uniform } else { Fill::Normal }
+        if self.kind == ValueKind::Range { Fill::Uniform } else { Fill::Normal }
     }
 
-    /// The least magnitude, other than zero, that is generated. A range is no request for underflow; `finite` is.
-    pub fn tiniest(&self) -> f64 {
+    /// The least nonzero magnitude that is generated. A range around zero does not ask for underflow; `finite` does.
+    pub fn min_magnitude(&self) -> f64 {
         let (low, high) = (self.low.float(), self.high.float());
-        let reach = low.abs().max(high.abs()).min(1.0);
-        let least = if self.is_whole() || low > 0.0 || high < 0.0 { 0.0 } else { reach / f64::from(1 << 20) };
-        least.max(self.dtype.least())
+        let scale = low.abs().max(high.abs()).min(1.0);
+        let floor = if self.spans_dtype() || low > 0.0 || high < 0.0 { 0.0 } else { scale / f64::from(1 << 20) };
+        floor.max(self.dtype.least())
     }
 
-    /// The legal value nearest to `value`.
+    /// Returns the legal value nearest to `value`.
     #[inline(always)]
     pub fn nearest(&self, value: Number) -> Number {
         if !self.dtype.is_float() {
@@ -131,4 +119,18 @@ impl Domain {
         let value = if self.dtype.is_float() { self.dtype.round(value) } else { value };
         self.nearest(value).same(value)
     }
+}
+
+/// Returns the first and the last value of `dtype` within a range. If there is none, the first exceeds the last.
+fn round_inward(dtype: DType, low: Number, high: Number, inclusive: bool) -> (Number, Number) {
+    let (min, max) = dtype.bounds();
+    if dtype.is_float() {
+        let (low, high) = (low.float().max(min.float()), high.float().min(max.float()));
+        let [first, last] = [low, high].map(|end| dtype.round(Number::Float(end)).float());
+        let steps_down = i64::from(last > high || (last == high && !inclusive));
+        return (Number::Float(dtype.step(first, (first < low).into())), Number::Float(dtype.step(last, -steps_down)));
+    }
+    let to_int = |end, round: fn(f64) -> f64| if let Number::Float(end) = end { round(end) as i128 } else { end.int() };
+    let last = if inclusive { to_int(high, f64::floor) } else { to_int(high, f64::ceil).saturating_sub(1) };
+    (Number::Int(to_int(low, f64::ceil).max(min.int())), Number::Int(last.min(max.int())))
 }

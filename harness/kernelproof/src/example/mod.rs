@@ -1,8 +1,9 @@
-//! A case and a recipe to an [`Example`]: every shape, element and launch worked out, with nothing allocated yet.
+//! Turns a case and a recipe into an [`Example`], whose shapes, elements and launches are all known, although no memory
+//! is allocated yet.
 
+mod describe;
 mod domain;
 mod elements;
-mod notable;
 mod pair;
 mod steps;
 mod tensor;
@@ -13,7 +14,7 @@ pub mod vars;
 use std::borrow::Cow;
 use std::ops::Range;
 
-pub use domain::{Domain, Sort};
+pub use domain::{Domain, ValueKind};
 pub use elements::{Elements, Nudge, mix};
 pub use steps::{Argument, Step};
 pub use tensor::Tensor;
@@ -22,7 +23,7 @@ use crate::base::device::DeviceInfo;
 use crate::base::number::Number;
 use crate::base::text::unknown;
 use crate::case::Case;
-use crate::case::recipe::Recipe;
+use crate::case::recipe::{Recipe, split_member};
 use crate::expr::{Invalid, Measure, Scope, Tensors, Value, Vars};
 
 /// The most members that a list may have.
@@ -31,12 +32,12 @@ pub const MAX_MEMBERS: i64 = 100_000;
 pub struct Example<'c> {
     pub case: &'c Case,
     pub device: &'c DeviceInfo,
-    /// With a value for every drawn variable.
+    /// The recipe has a value for every variable that is not derived.
     pub recipe: Recipe,
-    /// The derived ones too.
+    /// All variables, including the derived ones.
     pub vars: Vars,
     pub tensors: Vec<Tensor>,
-    /// For each of the case's args, its tensors: none if it is absent, several if it is a list.
+    /// For each of the case's args, the positions of its tensors: none if it is absent, and several if it is a list.
     spans: Vec<Range<usize>>,
     /// The inline launches that are not skipped, or the one call of a C++ or Python launcher.
     pub launch: Vec<Step>,
@@ -49,9 +50,9 @@ impl<'c> Example<'c> {
         Example::with_vars(case, device, recipe, vars::exact(case, device, &recipe.vars)?)
     }
 
-    /// For variables that are already known to be legal and complete. They replace the recipe's.
+    /// Like [`Example::new`], for variables that are known to be legal and complete. They replace the recipe's.
     pub fn with_vars(case: &'c Case, device: &'c DeviceInfo, recipe: &Recipe, vars: Vars) -> Result<Self, Invalid> {
-        let recipe = Recipe { vars: vars::drawn(case, &vars), ..recipe.clone() };
+        let recipe = Recipe { vars: vars::generated(case, &vars), ..recipe.clone() };
         let (mut tensors, mut spans) = (Vec::new(), Vec::new());
         let scope = Scope::new(&vars, device);
         for (position, arg) in case.args.iter().enumerate() {
@@ -67,15 +68,21 @@ impl<'c> Example<'c> {
         let must_refuse = case.refuse.is_some() && scope.allows(case.refuse.as_ref())?;
         let (launch, reference) = (Vec::new(), Vec::new());
         let mut example = Example { case, device, recipe, vars, tensors, spans, launch, reference, must_refuse };
-        example.check_names()?;
-        example.join_aliases()?;
+        example.check_tensor_names()?;
+        example.resolve_aliases()?;
         example.launch = steps::resolve(&example, &case.launch)?;
-        example.reference =
-            case.reference.as_ref().map_or(Ok(Vec::new()), |reference| steps::resolve(&example, reference))?;
+        if let Some(reference) = &case.reference {
+            example.reference = steps::resolve(&example, reference)?;
+        }
         Ok(example)
     }
 
-    fn check_names(&self) -> Result<(), Invalid> {
+    /// Like [`Example::with_vars`], for a recipe that holds nothing but a seed.
+    pub fn from_seed(case: &'c Case, device: &'c DeviceInfo, vars: Vars, seed: u64) -> Result<Self, Invalid> {
+        Example::with_vars(case, device, &Recipe::of(Vars::new(), seed), vars)
+    }
+
+    fn check_tensor_names(&self) -> Result<(), Invalid> {
         let known = || self.case.args.iter().map(|arg| arg.name.as_str());
         for name in self.recipe.tensors.keys().chain(&self.recipe.conditions.misplaced) {
             let arg = name.split_once('[').map_or(name.as_str(), |(list, _)| list);
@@ -86,7 +93,7 @@ impl<'c> Example<'c> {
         Ok(())
     }
 
-    fn join_aliases(&mut self) -> Result<(), Invalid> {
+    fn resolve_aliases(&mut self) -> Result<(), Invalid> {
         for position in 0..self.tensors.len() {
             let output = &self.tensors[position];
             if self.recipe.of_tensor(&output.name).is_some_and(|recipe| recipe.alias) {
@@ -99,82 +106,93 @@ impl<'c> Example<'c> {
         Ok(())
     }
 
-    /// The input that `output` could share memory with.
+    /// Returns the position of the input that `output` could share memory with.
     pub fn alias_of(&self, output: &Tensor) -> Option<usize> {
         let position = self.find(self.case.args[output.arg].alias.as_ref()?, output.member)?;
         let input = &self.tensors[position];
-        let taken = self.tensors.iter().any(|other| other.alias == Some(position));
-        let alike = (input.dtype, &input.shape, &input.strides) == (output.dtype, &output.shape, &output.strides);
-        (alike && !taken && input.offset.is_multiple_of(output.align)).then_some(position)
+        let is_taken = self.tensors.iter().any(|other| other.alias == Some(position));
+        let is_alike = (input.dtype, &input.shape, &input.strides) == (output.dtype, &output.shape, &output.strides);
+        (is_alike && !is_taken && input.offset.is_multiple_of(output.align)).then_some(position)
     }
 
     pub fn scope(&self) -> Scope<'_> {
         Scope { tensors: Some(self), ..Scope::new(&self.vars, self.device) }
     }
 
-    /// The positions in `tensors` of an arg's members.
+    /// Returns the positions in `tensors` of an arg's members.
     pub fn span(&self, arg: &str) -> Option<Range<usize>> {
         self.case.args.iter().position(|known| known.name == arg).map(|position| self.spans[position].clone())
     }
 
-    /// An arg's tensor: the given member, if it is a list.
+    /// Returns the position of an arg's tensor. A list needs `member`, and any other arg ignores it.
     pub fn find(&self, arg: &str, member: Option<usize>) -> Option<usize> {
         let mut span = self.span(arg)?;
         let is_list = span.clone().next().is_some_and(|first| self.tensors[first].member.is_some());
         span.nth(if is_list { member? } else { 0 })
     }
 
-    /// A tensor by the name that reports use: `x` or `x[3]`.
+    /// Returns the position of a tensor by the name that reports use: `x` or `x[3]`.
     pub fn named(&self, name: &str) -> Option<usize> {
-        match name.strip_suffix(']').and_then(|rest| rest.split_once('[')) {
-            Some((list, member)) => self.find(list, Some(member.parse().ok()?)),
-            None => self.find(name, None),
-        }
+        split_member(name).map_or_else(|| self.find(name, None), |(list, member)| self.find(list, Some(member)))
     }
 
-    /// The macros of this example's build.
+    /// Like [`Example::named`], but returns the tensor itself.
+    pub fn tensor(&self, name: &str) -> Option<&Tensor> {
+        self.named(name).map(|position| &self.tensors[position])
+    }
+
+    pub fn is_list(&self, arg: &str) -> bool {
+        self.case.args.iter().any(|known| known.name == arg && known.list.is_some())
+    }
+
+    /// Returns the legal value nearest to zero for the named tensor, which is what `Fill::Zero` gives it.
+    pub fn zero_of(&self, name: &str) -> Number {
+        self.tensor(name).map_or(Number::Int(0), |tensor| tensor.elements.domain.nearest(Number::Int(0)))
+    }
+
+    /// Evaluates the macros that this example's build defines.
     pub fn defines(&self) -> Result<Vec<(String, String)>, Invalid> {
         let defines = self.case.source.iter().flat_map(|source| &source.defines);
         defines.map(|(name, formula)| Ok((name.clone(), self.scope().value(formula)?.cpp()))).collect()
     }
 
-    /// The bits of an input's element at a row-major index.
+    /// Returns the bits of an input's element at a row-major index. The last region that holds the element wins.
     pub fn element(&self, tensor: &Tensor, index: u64, nudge: Option<&Nudge>) -> Result<u64, Invalid> {
         let index = tensor.unbroadcast(index);
         let mut elements = &tensor.elements;
-        for ((condition, _), within) in self.case.args[tensor.arg].regions.iter().zip(&tensor.regions) {
+        for ((condition, _), region) in self.case.args[tensor.arg].regions.iter().zip(&tensor.regions) {
             let scope = Scope { member: tensor.member, index: &tensor.coordinates(index), ..self.scope() };
             if scope.get(condition, Value::truth)? {
-                elements = within;
+                elements = region;
             }
         }
         Ok(elements.at(index, nudge))
     }
 
-    /// A run of an input's elements in row-major order, as little-endian bytes.
+    /// Returns a range of an input's elements in row-major order, as little-endian bytes.
     pub fn contents<'t>(
         &self,
         tensor: &'t Tensor,
-        run: Range<u64>,
+        range: Range<u64>,
         nudge: Option<&Nudge>,
     ) -> Result<Cow<'t, [u8]>, Invalid> {
-        // The launcher and the reference both ask for the whole.
-        let is_usual = run == (0..tensor.len) && nudge.is_none();
-        if let Some(known) = tensor.contents.get().filter(|_| is_usual) {
+        // The launcher and the reference both ask for the whole tensor, so that request is cached.
+        let is_cacheable = range == (0..tensor.len) && nudge.is_none();
+        if let Some(known) = tensor.contents.get().filter(|_| is_cacheable) {
             return Ok(known.into());
         }
-        let mut bytes = vec![0; (run.end - run.start) as usize * tensor.dtype.size()];
+        let mut bytes = vec![0; (range.end - range.start) as usize * tensor.dtype.size()];
         if tensor.is_plain() {
-            tensor.elements.write(run.start, &mut bytes, nudge);
+            tensor.elements.write(range.start, &mut bytes, nudge);
         } else {
-            for (position, index) in run.enumerate() {
+            for (position, index) in range.enumerate() {
                 tensor.dtype.write(&mut bytes, position, self.element(tensor, index, nudge)?);
             }
         }
-        Ok(if is_usual { tensor.contents.get_or_init(|| bytes).into() } else { bytes.into() })
+        Ok(if is_cacheable { tensor.contents.get_or_init(|| bytes).into() } else { bytes.into() })
     }
 
-    /// Positions of memory in all tensors.
+    /// Counts the elements of memory that all tensors span, including the gaps of strided ones.
     pub fn size(&self) -> u64 {
         self.tensors.iter().fold(0, |sum, tensor| sum.saturating_add(tensor.extent))
     }
@@ -183,7 +201,7 @@ impl<'c> Example<'c> {
         self.tensors.iter().fold(0, |sum, tensor| sum.saturating_add(tensor.bytes()))
     }
 
-    /// Threads in the inline launches that the device would accept.
+    /// Counts the threads of the inline launches that the device would accept.
     pub fn threads(&self) -> u64 {
         let legal = self.launch.iter().filter(|step| step.refusal(self.device).is_none());
         legal.fold(0, |sum, step| sum.saturating_add(step.threads()))
@@ -193,11 +211,8 @@ impl<'c> Example<'c> {
 impl Tensors for Example<'_> {
     fn measure(&self, name: &str, member: Option<usize>, measure: Measure, dim: i64) -> Result<i64, String> {
         let Some(tensor) = self.find(name, member).map(|position| &self.tensors[position]) else {
-            return if self.span(name).is_some_and(|span| span.is_empty()) {
-                Ok(0)
-            } else {
-                Err(format!("`{name}` is a list"))
-            };
+            let is_absent = self.span(name).is_some_and(|span| span.is_empty());
+            return if is_absent { Ok(0) } else { Err(format!("`{name}` is a list")) };
         };
         let values = match measure {
             Measure::Numel => return Ok(tensor.len as i64),

@@ -1,4 +1,4 @@
-//! The launches of one example, with their geometry and arguments worked out.
+//! Evaluates the launches of one example: their geometry, template arguments and parameters.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::expr::{Expr, Invalid, Operator, Scope, Value};
 #[derive(Clone, Debug)]
 pub struct Step {
     pub place: Arc<str>,
-    /// In C++, with its template arguments.
+    /// The function's name in C++, with its template arguments.
     pub callee: String,
     pub grid: [i64; 3],
     pub block: [i64; 3],
@@ -26,9 +26,9 @@ pub struct Step {
 pub enum Argument {
     /// A number or a list of them, and the type that `as` gave it.
     Scalar(Value, Option<DType>),
-    /// The address of one of the example's tensors, and so many elements on.
+    /// The position of one of the example's tensors, and an offset in elements to add to its address.
     Tensor(usize, i64),
-    /// A list of the example's tensors.
+    /// The positions of a list's tensors.
     Tensors(Range<usize>),
     Null,
     Stream,
@@ -72,15 +72,12 @@ impl Example<'_> {
 
 fn argument(example: &Example, scope: &Scope, expr: &Expr) -> Result<Argument, Invalid> {
     Ok(match expr {
-        Expr::Tensor(name) => {
-            let is_list = example.case.args.iter().any(|arg| arg.name == *name && arg.list.is_some());
-            match example.span(name).filter(|_| is_list) {
-                Some(members) => Argument::Tensors(members),
-                None => example.find(name, None).map_or(Argument::Null, |tensor| Argument::Tensor(tensor, 0)),
+        Expr::Tensor(name) if example.is_list(name) => Argument::Tensors(example.span(name).unwrap_or_default()),
+        Expr::Tensor(name) => example.find(name, None).map_or(Argument::Null, |tensor| Argument::Tensor(tensor, 0)),
+        Expr::Binary(Operator::Add, base, added) => match argument(example, scope, base)? {
+            Argument::Tensor(tensor, start) => {
+                Argument::Tensor(tensor, start.saturating_add(scope.eval(added)?.int()?))
             }
-        }
-        Expr::Binary(Operator::Add, base, more) => match argument(example, scope, base)? {
-            Argument::Tensor(tensor, skip) => Argument::Tensor(tensor, skip.saturating_add(scope.eval(more)?.int()?)),
             Argument::Null => Argument::Null,
             _ => Argument::Scalar(scope.eval(expr)?, None),
         },
@@ -102,7 +99,7 @@ impl Step {
         self.grid.iter().chain(&self.block).fold(1, |threads: u64, dim| threads.saturating_mul(*dim as u64))
     }
 
-    /// Each quantity that the device bounds: its name, its value and its limit.
+    /// Lists each quantity that the device limits, with its name, its value and its limit.
     pub fn bounded(&self, device: &DeviceInfo) -> [(&'static str, i64, i64); 8] {
         let threads = self.block.iter().fold(1, |threads: i64, dim| threads.saturating_mul(*dim));
         let shared = if self.large_shared { device.max_shared_optin } else { device.max_shared };
@@ -118,11 +115,12 @@ impl Step {
         ]
     }
 
-    /// Why the device would not accept this geometry.
+    /// Says why the device would reject this launch, if it would.
     pub fn refusal(&self, device: &DeviceInfo) -> Option<String> {
-        self.bounded(device).into_iter().zip([1, 1, 1, 1, 1, 1, 1, 0]).find_map(|((what, value, most), least)| {
-            let legal = (least..=most).contains(&value);
-            (!legal).then(|| format!("{what} is {value}; sm_{} allows {least} to {most}", device.arch))
+        // Shared memory, which comes last, is the only quantity that may be 0.
+        self.bounded(device).into_iter().zip([1, 1, 1, 1, 1, 1, 1, 0]).find_map(|((what, value, max), min)| {
+            let legal = (min..=max).contains(&value);
+            (!legal).then(|| format!("{what} is {value}; sm_{} allows {min} to {max}", device.arch))
         })
     }
 }

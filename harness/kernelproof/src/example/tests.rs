@@ -1,10 +1,12 @@
+//! Tests of examples that need no device, and helpers that other modules' tests share.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::case::Origin;
 
-/// A case with these variables and tensors, whose launcher is never called.
+/// Loads a case with these variables and tensors, whose launcher is never called.
 pub fn case(body: &str) -> Case {
     let text = format!("{body}\nlaunch: {{rust: unused}}\n");
     Case::from_origin(Origin { path: "/test.yaml".into(), text, pins: Vec::new() }).unwrap()
@@ -15,11 +17,11 @@ pub fn numbers(example: &Example, name: &str) -> Vec<Number> {
     (0..tensor.len).map(|index| tensor.dtype.decode(example.element(tensor, index, None).unwrap())).collect()
 }
 
-fn with<T>(case: &Case, recipe: &str, look: impl FnOnce(&Example) -> T) -> Result<T, Invalid> {
-    Ok(look(&Example::new(case, &DeviceInfo::hopper(), &serde_yaml::from_str(recipe).unwrap())?))
+fn with_example<T>(case: &Case, recipe: &str, inspect: impl FnOnce(&Example) -> T) -> Result<T, Invalid> {
+    Ok(inspect(&Example::new(case, &DeviceInfo::hopper(), &serde_yaml::from_str(recipe).unwrap())?))
 }
 
-/// Stored recipes mean these elements for good. If this fails, give the new distribution a new name.
+/// Stored recipes must give the same elements for ever. If this fails, give the new distribution a new name.
 #[test]
 fn every_fill_is_frozen() {
     let mut hasher = blake3::Hasher::new();
@@ -31,7 +33,7 @@ fn every_fill_is_frozen() {
         for fill in "normal uniform spread edges coarse sparse positive negative zero one".split(' ') {
             for more in ["", ", center: 2.5, scale: 0.75"] {
                 let recipe = format!("{{seed: 7, tensors: {{x: {{fill: {fill}{more}}}}}}}");
-                with(&case, &recipe, |example| {
+                with_example(&case, &recipe, |example| {
                     _ = hasher.update(&example.contents(&example.tensors[0], 0..200, None).unwrap())
                 })
                 .unwrap();
@@ -45,13 +47,15 @@ fn every_fill_is_frozen() {
 fn a_palette_gives_the_same_elements_as_the_plain_way() {
     let case = case("args:\n  x: {dtype: f16, shape: [5_000_000_000], values: any}");
     let recipe = "tensors: {x: {plant: {4_294_967_300: -inf, 4_294_967_290..4_294_967_295: 3}}}";
-    with(&case, recipe, |example| {
-        let (x, run) = (&example.tensors[0], 4_294_900_000..4_295_100_000);
-        let bytes = example.contents(x, run.clone(), None).unwrap();
+    with_example(&case, recipe, |example| {
+        let (x, range) = (&example.tensors[0], 4_294_900_000..4_295_100_000);
+        let bytes = example.contents(x, range.clone(), None).unwrap();
         let (write, mut paged) = (x.elements.clone().into_writer(None), vec![0; bytes.len()]);
-        run.clone().step_by(2048).zip(paged.chunks_mut(4096)).for_each(|(start, page)| write(start, page));
+        range.clone().step_by(2048).zip(paged.chunks_mut(4096)).for_each(|(start, page)| write(start, page));
         assert!(paged == *bytes);
-        assert!(run.enumerate().all(|(position, index)| x.dtype.read(&bytes, position) == x.elements.at(index, None)));
+        assert!(
+            range.enumerate().all(|(position, index)| x.dtype.read(&bytes, position) == x.elements.at(index, None))
+        );
         assert_eq!([4_294_967_300, 4_294_967_294].map(|index| x.elements.at(index, None)), [0xfc00, 0x4200]);
     })
     .unwrap();
@@ -70,7 +74,7 @@ fn a_recipe_outside_the_case_is_refused() {
         ("{tensors: {x: {offset: 4}}}", "aligned to 16"),
         ("{tensors: {x: {layout: {step: [2]}}}}", "cannot have this layout"),
     ] {
-        let error = with(&case, recipe, |_| ()).unwrap_err().to_string();
+        let error = with_example(&case, recipe, |_| ()).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
 }
@@ -84,7 +88,7 @@ proptest! {
   sorted: {dtype: f32, shape: [2, n], values: {sorted: -1.0..1.0}}
   offsets: {dtype: i64, shape: [2, n], values: {offsets: total}}
   order: {dtype: i32, shape: [2, n], values: permutation}");
-        let rows = with(&case, &format!("{{n: {n}, total: {total}, seed: {seed}}}"), |example| {
+        let rows = with_example(&case, &format!("{{n: {n}, total: {total}, seed: {seed}}}"), |example| {
             ["sorted", "offsets", "order"].map(|name| numbers(example, name)[n as usize..].iter().map(|value| value.float()).collect::<Vec<_>>())
         });
         let [sorted, offsets, mut order] = rows.unwrap();

@@ -1,4 +1,4 @@
-//! Legal values for a case's variables, as near as possible to those wished for.
+//! Finds legal values for a case's variables, as near as possible to the requested ones.
 
 use super::MAX_MEMBERS;
 use crate::base::device::DeviceInfo;
@@ -7,13 +7,11 @@ use crate::base::text::{join, unknown};
 use crate::case::{Case, Choices, Var};
 use crate::expr::{Formula, Invalid, Scope, Value, Vars};
 
-/// What a variable may be, given the earlier ones.
+/// The values that a variable may take, given the variables before it. Ranges include both ends.
 #[derive(Clone, Debug)]
 pub enum Legal {
     OneOf(Vec<Value>),
-    /// Both ends included.
     Ints(i64, i64),
-    /// Both ends included.
     Floats(f64, f64),
 }
 
@@ -32,7 +30,7 @@ impl Legal {
                 }
                 _ => {
                     let (low, high) = (scope.get(&span.low, Value::float)?, scope.get(&span.high, Value::float)?);
-                    // Not `next_down`: a float parameter would round that back to the end that was left out.
+                    // A float parameter would round a step of f64 back to the excluded end, so this steps in f32.
                     let high = if span.inclusive { high } else { DType::F32.step((high as f32).into(), -1) };
                     let (low, high) = (low.max(f32::MIN.into()), high.min(f32::MAX.into()));
                     (low <= high).then_some(Legal::Floats(low, high)).ok_or_else(empty)
@@ -41,33 +39,28 @@ impl Legal {
         }
     }
 
-    /// With no wish, the simplest value: the first choice, or the nearest to 1.
-    pub fn nearest(&self, wish: Option<&Value>) -> Value {
-        let number = wish.and_then(|wish| wish.number().ok());
+    /// Returns the legal value nearest to `request`. With no request, that is the first choice, or the nearest to 1.
+    pub fn nearest(&self, request: Option<&Value>) -> Value {
+        let number = request.and_then(|request| request.number().ok());
         match self {
-            Legal::OneOf(options) => {
-                options.iter().find(|option| wish.is_some_and(|wish| option.same(wish))).unwrap_or(&options[0]).clone()
-            }
-            Legal::Ints(low, high) => {
-                Value::Int(number.map_or(1, |n| n.int()).clamp((*low).into(), (*high).into()) as i64)
-            }
+            Legal::OneOf(all) => request.and_then(|to| all.iter().find(|one| one.same(to))).unwrap_or(&all[0]).clone(),
+            &Legal::Ints(low, high) => Value::Int(number.map_or(1, |n| n.int()).clamp(low.into(), high.into()) as i64),
             Legal::Floats(low, high) => Value::Float(number.map_or(1.0, |n| n.float()).max(*low).min(*high)),
         }
     }
 
-    /// Values to try, nearest first, when an assumption rejects `value`. Most assumptions ask for a multiple or a divisor.
+    /// Lists values to try, nearest first, when an assumption rejects `value`. Most assumptions ask for a multiple, a
+    /// divisor or an order between two variables.
     fn alternatives(&self, value: &Value, earlier: &Vars) -> Vec<Value> {
         match (self, value) {
             (Legal::Ints(low, high), &Value::Int(value)) => {
                 let others = || earlier.values().filter_map(|other| other.int().ok());
                 let units = (1..40).map(|shift| 1 << shift).chain(others().filter(|unit| *unit > 1));
                 let multiples = units.flat_map(|unit: i64| [0, 1].map(|up| (value / unit + up).saturating_mul(unit)));
-                let near =
-                    (1..=64).flat_map(|distance| [value.saturating_add(distance), value.saturating_sub(distance)]);
-                let bounds =
-                    others().flat_map(|other| [-1, 0, 1].map(|by| other.saturating_add(by))).chain([1, *low, *high]);
-                let mut all: Vec<_> =
-                    near.chain(multiples).chain(bounds).filter(|v| (*low..=*high).contains(v)).collect();
+                let near = (-64..=64).filter(|by| *by != 0).map(|by| value.saturating_add(by));
+                let beside_others = others().flat_map(|other| [-1, 0, 1].map(|by| other.saturating_add(by)));
+                let mut all: Vec<_> = near.chain(multiples).chain(beside_others).chain([1, *low, *high]).collect();
+                all.retain(|other| (*low..=*high).contains(other));
                 all.sort_by_key(|other| (other.abs_diff(value), *other < value));
                 all.dedup();
                 all.into_iter().map(Value::Int).collect()
@@ -79,21 +72,21 @@ impl Legal {
     }
 }
 
-/// Gives each variable in turn the legal value nearest to what `wish` says for it (and for each member of a list).
+/// Gives each variable in turn, and each member of a list, the legal value nearest to what `request` returns for it.
 pub fn choose(
     case: &Case,
     device: &DeviceInfo,
-    mut wish: impl FnMut(&Var, Option<usize>, &Legal) -> Option<Value>,
+    mut request: impl FnMut(&Var, Option<usize>, &Legal) -> Option<Value>,
 ) -> Result<Vars, Invalid> {
     let mut vars = Vars::with_capacity(case.vars.len());
-    assume(&case.assumptions, &vars, device)?;
+    check_assumptions(&case.assumptions, &vars, device)?;
     for var in &case.vars {
         let scope = Scope::new(&vars, device);
-        let mut one = |member| -> Result<(Value, Legal), Invalid> {
+        let mut choose_member = |member| -> Result<(Value, Legal), Invalid> {
             let legal = Legal::of(var, &Scope { member, ..scope })?;
             let Some(pinned) = var.pinned.as_ref().and_then(|pinned| member_of(pinned, member)) else {
-                let wish = if var.is_drawn() { wish(var, member, &legal) } else { None };
-                return Ok((legal.nearest(wish.as_ref()), legal));
+                let request = if var.is_generated() { request(var, member, &legal) } else { None };
+                return Ok((legal.nearest(request.as_ref()), legal));
             };
             let value = legal.nearest(Some(&pinned));
             if !value.same(&pinned) {
@@ -102,61 +95,56 @@ pub fn choose(
             Ok((value.clone(), Legal::OneOf(vec![value])))
         };
         let (value, legal) = match &var.each {
-            None => one(None)?,
+            None => choose_member(None)?,
             Some(count) => {
-                let members = (0..member_count(&scope, count)?).map(|member| Ok(one(Some(member))?.0));
+                let members = (0..member_count(&scope, count)?).map(|member| Ok(choose_member(Some(member))?.0));
                 (Value::List(members.collect::<Result<_, Invalid>>()?), Legal::OneOf(Vec::new()))
             }
         };
         vars.insert(var.name.clone(), value.clone());
-        if let Err(rejection) = assume(&var.assumptions, &vars, device) {
+        if let Err(rejection) = check_assumptions(&var.assumptions, &vars, device) {
             let mut alternatives = legal.alternatives(&value, &vars).into_iter();
-            let accepted = alternatives.any(|other| {
-                vars[&var.name] = other;
-                assume(&var.assumptions, &vars, device).is_ok()
-            });
-            if !accepted {
-                return Err(rejection);
+            while check_assumptions(&var.assumptions, &vars, device).is_err() {
+                vars[&var.name] = alternatives.next().ok_or_else(|| rejection.clone())?;
             }
         }
     }
     Ok(vars)
 }
 
-/// The legal values nearest to `wishes`.
-pub fn nearest(case: &Case, device: &DeviceInfo, wishes: &Vars) -> Result<Vars, Invalid> {
-    choose(case, device, |var, member, _| member_of(wishes.get(&var.name)?, member))
+/// Returns the legal values nearest to the requested ones.
+pub fn nearest(case: &Case, device: &DeviceInfo, requested: &Vars) -> Result<Vars, Invalid> {
+    choose(case, device, |var, member, _| member_of(requested.get(&var.name)?, member))
 }
 
-/// Exactly the values given, and the simplest for the rest.
+/// Returns exactly the values given, with the simplest legal values for the other variables.
 pub fn exact(case: &Case, device: &DeviceInfo, given: &Vars) -> Result<Vars, Invalid> {
     let vars = nearest(case, device, given)?;
-    for (name, wish) in given {
+    for (name, request) in given {
         let Some(value) = vars.get(name) else {
             return Err(Invalid::Outside(unknown("variable", name, vars.keys().map(String::as_str))));
         };
-        let same = match (wish, value) {
-            (Value::List(wishes), Value::List(values)) => {
-                wishes.len() == values.len() && wishes.iter().zip(values.iter()).all(|(a, b)| a.same(b))
+        let same = match (request, value) {
+            (Value::List(requested), Value::List(values)) => {
+                requested.len() == values.len() && requested.iter().zip(values.iter()).all(|(a, b)| a.same(b))
             }
-            _ => value.members().iter().all(|member| member.same(wish)),
+            _ => value.members().iter().all(|member| member.same(request)),
         };
         if !same {
-            return Err(Invalid::Outside(format!(
-                "the case does not allow {name}={wish}; the nearest it does is {value}"
-            )));
+            let message = format!("the case does not allow {name}={request}; the nearest it does is {value}");
+            return Err(Invalid::Outside(message));
         }
     }
     Ok(vars)
 }
 
-/// Without the derived ones.
-pub fn drawn(case: &Case, vars: &Vars) -> Vars {
-    let kept = vars.iter().filter(|(name, _)| case.var(name).is_some_and(Var::is_drawn));
+/// Leaves out the derived variables, which a recipe does not store.
+pub fn generated(case: &Case, vars: &Vars) -> Vars {
+    let kept = vars.iter().filter(|(name, _)| case.var(name).is_some_and(Var::is_generated));
     kept.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
-/// `n=1 c=3`
+/// Formats variables as `n=1 c=3`.
 pub fn describe(vars: &Vars) -> String {
     join(vars.iter().map(|(name, value)| format!("{name}={value}")), " ")
 }
@@ -164,13 +152,11 @@ pub fn describe(vars: &Vars) -> String {
 pub(super) fn member_count(scope: &Scope, count: &Formula) -> Result<usize, Invalid> {
     match scope.get(count, Value::int)? {
         members @ 0..=MAX_MEMBERS => Ok(members as usize),
-        members => {
-            Err(Invalid::Outside(format!("{}: a list has 0 to {MAX_MEMBERS} members, not {members}", count.place)))
-        }
+        other => Err(Invalid::Outside(format!("{}: a list has 0 to {MAX_MEMBERS} members, not {other}", count.place))),
     }
 }
 
-/// A single value stands for every member.
+/// Returns one member of a list. A value that is not a list stands for every member.
 fn member_of(value: &Value, member: Option<usize>) -> Option<Value> {
     match (value, member) {
         (Value::List(members), Some(member)) => members.get(member).cloned(),
@@ -178,7 +164,7 @@ fn member_of(value: &Value, member: Option<usize>) -> Option<Value> {
     }
 }
 
-fn assume(assumptions: &[Formula], vars: &Vars, device: &DeviceInfo) -> Result<(), Invalid> {
+fn check_assumptions(assumptions: &[Formula], vars: &Vars, device: &DeviceInfo) -> Result<(), Invalid> {
     for assumption in assumptions {
         if !Scope::new(vars, device).get(assumption, Value::truth)? {
             return Err(Invalid::Outside(format!("{}: the assumption does not hold", assumption.place)));

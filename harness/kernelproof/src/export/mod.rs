@@ -6,35 +6,28 @@ mod sources;
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
-use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use serde_json::json;
 
 pub use program::program;
 
-use crate::base::dtype::DType;
 use crate::base::text::bytes;
 use crate::example::{Example, Tensor};
 
 const FORMAT: u32 = 1;
-const MOST_TENSOR_BYTES: u64 = 1 << 30;
+const MAX_BYTES: u64 = 1 << 30;
 
-/// The inputs in row-major order, as safetensors. The metadata has how every tensor lay in memory.
+/// The inputs in row-major order, as safetensors. The metadata says how every tensor lay in memory.
 pub fn tensors(example: &Example, finding: &str) -> Result<Vec<u8>> {
     let inputs = || example.tensors.iter().filter(|tensor| tensor.role.is_input());
     let size = inputs().fold(0u64, |sum, tensor| sum.saturating_add(tensor.len * tensor.dtype.size() as u64));
-    ensure!(
-        size <= MOST_TENSOR_BYTES,
-        "the inputs take {}, and the limit is {}",
-        bytes(size),
-        bytes(MOST_TENSOR_BYTES)
-    );
+    ensure!(size <= MAX_BYTES, "the inputs take {}, and the limit is {}", bytes(size), bytes(MAX_BYTES));
 
     let contents =
         inputs().map(|tensor| example.contents(tensor, 0..tensor.len, None)).collect::<Result<Vec<_>, _>>()?;
     let views = inputs().zip(&contents).map(|(tensor, contents)| {
         let shape = tensor.shape.iter().map(|size| *size as usize).collect();
-        Ok((tensor.name.as_str(), TensorView::new(dtype(tensor.dtype), shape, contents)?))
+        Ok((tensor.name.as_str(), TensorView::new(tensor.dtype.safetensors(), shape, contents)?))
     });
     let layout = |tensor: &Tensor| {
         let Tensor { name, dtype, shape, strides, offset, .. } = tensor;
@@ -42,26 +35,8 @@ pub fn tensors(example: &Example, finding: &str) -> Result<Vec<u8>> {
         json!({"name": name, "dtype": dtype, "role": role, "shape": shape, "strides": strides, "offset": offset, "alias": alias})
     };
     let layouts: Vec<_> = example.tensors.iter().map(layout).collect();
-    // One entry, since several would come out in another order each time.
+    // The metadata is a single entry, because several would be written in a different order each time.
     let about = json!({"format": FORMAT, "finding": finding, "vars": example.vars, "tensors": layouts});
     let metadata = HashMap::from([("kernelproof".to_owned(), about.to_string())]);
     Ok(safetensors::serialize(views.collect::<Result<Vec<_>>>()?, Some(metadata))?)
-}
-
-fn dtype(dtype: DType) -> Dtype {
-    match dtype {
-        DType::F64 => Dtype::F64,
-        DType::F32 => Dtype::F32,
-        DType::F16 => Dtype::F16,
-        DType::BF16 => Dtype::BF16,
-        DType::I64 => Dtype::I64,
-        DType::I32 => Dtype::I32,
-        DType::I16 => Dtype::I16,
-        DType::I8 => Dtype::I8,
-        DType::U64 => Dtype::U64,
-        DType::U32 => Dtype::U32,
-        DType::U16 => Dtype::U16,
-        DType::U8 => Dtype::U8,
-        DType::Bool => Dtype::BOOL,
-    }
 }

@@ -12,9 +12,10 @@ use crate::expr::Value;
 
 const SUPPORT: &str = include_str!("support.cuh");
 
-/// The most numbers that are written out. A tensor that is longer than its palette is made from that.
-const MOST_NUMBERS: u64 = 1 << 21;
-const PALETTE_FROM: u64 = 1 << 16;
+/// The most numbers that one program holds.
+const MAX_NUMBERS: u64 = 1 << 21;
+/// A longer input is written as its palette, from which the program generates it.
+const MAX_LITERAL_LEN: u64 = 1 << 16;
 
 pub fn program(example: &Example, finding: &str) -> Result<String> {
     let case = example.case;
@@ -22,11 +23,11 @@ pub fn program(example: &Example, finding: &str) -> Result<String> {
     let source = case.source.as_ref().context("the case has no source")?;
     ensure!(source.is_compiled(), "the case's source is an image");
 
-    let mut budget = MOST_NUMBERS;
+    let mut budget = MAX_NUMBERS;
     let tensors = example.tensors.iter().enumerate().map(|(position, one)| tensor(example, position, one, &mut budget));
     let (numbers, tensors): (Vec<String>, Vec<String>) = tensors.collect::<Result<_>>()?;
     let defines = example.defines()?;
-    // Any other macro could rename something of ours.
+    // Only macros that a launch uses stay defined, since any other could rename part of the program.
     let is_called = |name: &str| example.launch.iter().chain(&example.reference).any(|step| step.callee.contains(name));
     let has_reference = matches!(case.reference, Some(Launcher::Inline(_)));
     let arch = (!flags::has_arch(&source.options)).then(|| format!("-arch=sm_{}", example.device.arch));
@@ -44,7 +45,7 @@ pub fn program(example: &Example, finding: &str) -> Result<String> {
          //   ./reproduce                             # exits with 1 if it sees a failure\n\
          //   compute-sanitizer ./reproduce --plain   # add --tool racecheck or synccheck for a race or a barrier\n\
          //   cuda-gdb -ex run ./reproduce            # stops at a fault; build with -G to see variables\n\
-         {unchecked}\n{SUPPORT}\n\
+         {unchecked}\n{headers}\n{SUPPORT}\n\
          // ---- The kernels ----\n\n#define main users_main\n{defines}{kernels}#undef main\n{undefines}\n\
          // ---- The example ----\n\nnamespace example {{\n{numbers}}}\n\n\
          static void example_launch(const example::Memory& example_memory) {{\n{launch}}}\n\n\
@@ -54,6 +55,7 @@ pub fn program(example: &Example, finding: &str) -> Result<String> {
          return example::run(example_tensors, example_is_plain, example_launch, {reference_name});\n}}\n\n\
          int main(int example_count, char** example_words) {{\n    \
          return reproduce(example_count > 1 && !strcmp(example_words[1], \"--plain\"));\n}}\n",
+        headers = join(DType::all().filter_map(DType::cpp_header).map(|name| format!("#include <{name}>\n")), ""),
         finding = in_comment(finding),
         vars = in_comment(&vars::describe(&example.recipe.vars)),
         flags = in_comment(&flags),
@@ -74,23 +76,23 @@ fn in_comment(text: &str) -> String {
     text.replace(char::is_control, " ").trim_end_matches([' ', '\\']).to_owned()
 }
 
-/// The array of its numbers, and the initialiser of its `Tensor`.
+/// The C++ text for a tensor: the array of its numbers, and the initialiser of its `Tensor`.
 fn tensor(example: &Example, position: usize, tensor: &Tensor, budget: &mut u64) -> Result<(String, String)> {
     let Tensor { name, dtype, shape, strides, len, extent, align, offset, .. } = tensor;
-    let is_drawn = tensor.role.is_input() && *len > PALETTE_FROM && tensor.is_streamable();
+    let is_palette = tensor.role.is_input() && *len > MAX_LITERAL_LEN && tensor.is_streamable();
     let mut numbers = match tensor.role.is_input() {
-        _ if is_drawn => tensor.elements.palette(None),
+        _ if is_palette => tensor.elements.palette(None),
         true if *len > *budget => {
-            bail!("`{name}` has {len} elements that follow no short rule; {MOST_NUMBERS} fit in all")
+            bail!("`{name}` has {len} elements that follow no short rule; {MAX_NUMBERS} fit in all")
         }
         true => (0..*len).map(|index| example.element(tensor, index, None)).collect::<Result<_, _>>()?,
         false => Vec::new(),
     };
-    if is_drawn && numbers.iter().all(|bits| *bits == numbers[0]) {
+    if is_palette && numbers.iter().all(|bits| *bits == numbers[0]) {
         numbers.truncate(1);
     }
     *budget = budget.checked_sub(numbers.len() as u64).context("the tensors have too many numbers to write out")?;
-    let plants = tensor.elements.plants(None).filter(|_| is_drawn);
+    let plants = tensor.elements.plants(None).filter(|_| is_palette);
     let plants = join(plants.map(|(run, bits)| format!("{{{}, {}, {bits:#x}}}", run.start, run.end)), ", ");
 
     let row = |row: &[u64]| format!("    {},\n", join(row.iter().map(|bits| format!("{bits:#x}")), ", "));
@@ -100,19 +102,19 @@ fn tensor(example: &Example, position: usize, tensor: &Tensor, budget: &mut u64)
         count => (
             format!(
                 "// {}{name}: {shown}{}\nconst u64 bits_{position}[] = {{\n{}}};\n",
-                if is_drawn { "the palette of " } else { "" },
+                if is_palette { "the palette of " } else { "" },
                 if count > 8 { ", ..." } else { "" },
                 join(numbers.chunks(8).map(row), "")
             ),
             format!("example::bits_{position}"),
         ),
     };
-    let rule = if is_drawn { format!("true, {}ull", tensor.elements.seed) } else { "false, 0".to_owned() };
+    let rule = if is_palette { format!("true, {}ull", tensor.elements.seed) } else { "false, 0".to_owned() };
     let specified = example.case.args[tensor.arg].unspecified.is_none();
     let initialiser = format!(
-        "        {{{name:?}, example::{}, example::{}, {{{}}}, {{{}}}, /*extent*/ {extent}, /*align*/ {align}, \
+        "        {{{name:?}, /*{dtype}*/ {}, example::{},\n         {{{}}}, {{{}}}, /*extent*/ {extent}, /*align*/ {align}, \
          /*offset*/ {offset}, /*alias*/ {},\n         {{{data}, {}, {rule}, {{{plants}}}}}, /*specified*/ {specified}, {}}},\n",
-        dtype.name().to_uppercase(),
+        format_args!("{{'{}', {}, {}, {:#x}}}", dtype.kind(), dtype.size(), dtype.mantissa_bits(), dtype.poison(20)),
         tensor.role.name().to_uppercase(),
         join(shape, ", "),
         join(strides, ", "),
@@ -123,8 +125,8 @@ fn tensor(example: &Example, position: usize, tensor: &Tensor, budget: &mut u64)
     Ok((array, initialiser))
 }
 
-/// Relative to the element, absolute, and relative to the largest element. The last stands in for the reruns by which
-/// the default tolerance measures cancellation.
+/// The error that an output may have: relative to the element, absolute, and relative to the largest element. The last
+/// stands in for the reruns by which the default tolerance measures cancellation.
 fn allowance(example: &Example, tensor: &Tensor) -> String {
     let (epsilon, least) = (tensor.dtype.epsilon(), tensor.dtype.least());
     let (rtol, atol, of_largest) = match tensor.tolerance {

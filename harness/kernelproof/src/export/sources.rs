@@ -10,34 +10,35 @@ use crate::base::files::{read_text, shown};
 use crate::base::text::bytes;
 use crate::case::Source;
 
-const MOST_BYTES: u64 = 64 << 20;
-const DEEPEST: usize = 200;
+const MAX_BYTES: u64 = 64 << 20;
+const MAX_DEPTH: usize = 200;
 
 pub fn flattened(source: &Source) -> Result<String> {
-    let mut flat = Flat { folders: &source.include, open: Vec::new(), guarded: Vec::new(), text: String::new() };
+    let mut flat = Flattener { folders: &source.include, ..Flattener::default() };
     flat.add(&source.path)?;
     Ok(flat.text)
 }
 
-struct Flat<'a> {
+#[derive(Default)]
+struct Flattener<'a> {
     folders: &'a [PathBuf],
     /// The files being written, outermost first.
     open: Vec<PathBuf>,
-    /// Those with `#pragma once`, which becomes a guard named by the position here.
+    /// The files with `#pragma once`. It becomes an include guard, named by the file's position in this list.
     guarded: Vec<PathBuf>,
     text: String,
 }
 
-impl Flat<'_> {
+impl Flattener<'_> {
     fn add(&mut self, path: &Path) -> Result<()> {
         static DIRECTIVE: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r#"^[ \t]*#[ \t]*(?:include[ \t]*["<]([^">]+)[">]|pragma[ \t]+once)"#).expect("a valid pattern")
         });
-        let within = self.text.len() as u64 <= MOST_BYTES && self.open.len() < DEEPEST;
-        ensure!(within, "{}: the headers pass the limit of {} or {DEEPEST} deep", shown(path), bytes(MOST_BYTES));
+        let within = self.text.len() as u64 <= MAX_BYTES && self.open.len() < MAX_DEPTH;
+        ensure!(within, "{}: the headers pass the limit of {} or {MAX_DEPTH} deep", shown(path), bytes(MAX_BYTES));
         self.open.push(path.to_owned());
         let mut guards = 0;
-        for line in read_text(path, MOST_BYTES)?.lines() {
+        for line in read_text(path, MAX_BYTES)?.lines() {
             let directive = DIRECTIVE.captures(line);
             let header = directive.as_ref().and_then(|found| self.find(path, found.get(1)?.as_str()));
             match (directive, header) {
@@ -62,7 +63,7 @@ impl Flat<'_> {
         Ok(())
     }
 
-    /// `None` for the toolkit's headers and the standard ones.
+    /// Finds a header of the user's. The toolkit's headers and the standard ones give `None`.
     fn find(&self, from: &Path, name: &str) -> Option<PathBuf> {
         let folders =
             from.parent().into_iter().chain(self.open[0].parent()).chain(self.folders.iter().map(PathBuf::as_path));

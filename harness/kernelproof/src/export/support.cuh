@@ -1,8 +1,6 @@
 // ---- Support: puts the tensors on the device, and checks them afterwards ----
 
 #include <cuda.h>
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -21,11 +19,13 @@
 namespace example {
 
 typedef unsigned long long u64;
-enum DType { F64, F32, F16, BF16, I64, I32, I16, I8, U64, U32, U16, U8, BOOL };
 enum Role { IN, OUT, INOUT, SCRATCH };
 
+// The kind is 'f' (float), 'i' (signed), 'u' (unsigned) or 'b' (bool). The poison marks what nothing has written.
+struct DType { char kind; u64 size, mantissa_bits, poison; };
+
 struct Failure { std::string what; };
-struct Trouble { std::string what; };  // not the kernel's fault
+struct SetupError { std::string what; };  // This is not the kernel's fault.
 
 // An input's bits in row-major order; or a palette that a hash of the index picks from, with runs planted over it.
 struct Contents {
@@ -56,72 +56,56 @@ struct Tensor {
     u64 align, offset;  // in bytes; the offset is from a multiple of 256
     int alias;          // the input whose memory it shares
     Contents contents;
-    bool specified;     // whether every element of an output is
+    bool specified;     // whether every element of an output has a specified value
     double rtol, atol, of_largest;
 
-    u64 size() const {
-        static const u64 sizes[] = {8, 4, 2, 2, 8, 4, 2, 1, 8, 4, 2, 1, 1};
-        return sizes[dtype];
-    }
-
-    // A NaN that arithmetic does not produce, or an integer that is no plausible index.
-    u64 poison() const {
-        const u64 nans[] = {0x7ffdead000000015, 0x7fdead15, 0x7f55, 0x7fd5};
-        return dtype <= BF16 ? nans[dtype] : 0x5a5a5a5a5a5a5a55ull >> (64 - 8 * size()) | 1;
-    }
-
-    // The row-major index of the element at a position of memory, or -1 for a gap. `order` is by falling stride.
-    long long index(u64 position, const std::vector<size_t>& order, const std::vector<u64>& weights) const {
-        u64 index = 0;
-        for (size_t dim : order) {
-            u64 coordinate = strides[dim] == 1 ? position : position / strides[dim];
-            if (coordinate >= shape[dim]) return -1;
-            position -= coordinate * strides[dim], index += coordinate * weights[dim];
-        }
-        return position ? -1 : (long long)index;
-    }
-
-    // Calls `visit(position in the chunk, row-major index or -1)`.
+    // Calls `visit(position in the chunk, row-major index)`. A gap between elements has the index -1.
     template <class Visit> void each(u64 start, u64 count, Visit visit) const {
-        std::vector<size_t> order;
-        std::vector<u64> weights(shape.size(), 1);
-        for (size_t dim = shape.size(); dim-- > 0;) {
-            if (dim > 0) weights[dim - 1] = weights[dim] * shape[dim];
-            if (shape[dim] > 1 && strides[dim] > 0) order.push_back(dim);
+        struct Dim { u64 size, stride, weight; };
+        std::vector<Dim> dims;
+        for (u64 dim = shape.size(), weight = 1; dim-- > 0; weight *= shape[dim])
+            if (shape[dim] > 1 && strides[dim] > 0) dims.push_back({shape[dim], strides[dim], weight});
+        std::sort(dims.begin(), dims.end(), [](Dim a, Dim b) { return a.stride > b.stride; });
+        for (u64 at = 0; at < count; at++) {
+            u64 rest = start + at, index = 0;
+            for (Dim dim : dims) {
+                u64 coordinate = std::min(dim.size - 1, dim.stride == 1 ? rest : rest / dim.stride);
+                rest -= coordinate * dim.stride, index += coordinate * dim.weight;
+            }
+            visit(at, rest ? -1 : (long long)index);
         }
-        std::sort(order.begin(), order.end(), [&](size_t a, size_t b) { return strides[a] > strides[b]; });
-        for (u64 at = 0; at < count; at++) visit(at, index(start + at, order, weights));
     }
 
-    u64 initial(long long index) const { return index >= 0 && contents.bits ? contents.at(index) : poison(); }
+    u64 initial(long long index) const { return index >= 0 && contents.bits ? contents.at(index) : dtype.poison; }
 
     u64 load(const std::vector<char>& chunk, u64 at) const {
         u64 bits = 0;
-        return memcpy(&bits, &chunk[at * size()], size()), bits;
+        return memcpy(&bits, &chunk[at * dtype.size], dtype.size), bits;
     }
 
     long double number(u64 bits) const {
-        union { u64 bits; double f64; float f32; } as = {bits};
-        if (dtype == F64) return as.f64;
-        if (dtype == F32) return as.f32;
-        if (dtype == F16) return __half2float(__half_raw{(unsigned short)bits});
-        if (dtype == BF16) return as.bits <<= 16, as.f32;
-        if (dtype >= U64) return bits;
-        return (long long)(bits << (64 - 8 * size())) >> (64 - 8 * size());
+        u64 width = 8 * dtype.size, mantissa = dtype.mantissa_bits, sign = 1ull << (width - 1);
+        if (dtype.kind == 'i') return (long long)((bits ^ sign) - sign);
+        if (dtype.kind != 'f') return bits;
+        // The fields move to their places in a double, and a power of two makes up for the exponent's other bias.
+        u64 magnitude = bits & (sign - 1), top = (sign - 1) >> mantissa;
+        u64 special = magnitude >> mantissa == top ? 0x7ffull << 52 : 0;
+        union { u64 bits; double value; } wide = {magnitude << (52 - mantissa) | special}, scale = {(2046 - top / 2) << 52};
+        return (bits & sign ? -wide.value : wide.value) * scale.value;
     }
 
     std::string element(long long index) const { return std::string(name) + "[" + std::to_string(index) + "]"; }
 
     std::string text(u64 bits) const {
         char digits[64];
-        return snprintf(digits, sizeof digits, "%.*Lg", dtype == F64 ? 17 : dtype <= BF16 ? 9 : 20, number(bits)), digits;
+        return snprintf(digits, sizeof digits, "%.*Lg", dtype.kind != 'f' ? 20 : dtype.size == 8 ? 17 : 9, number(bits)), digits;
     }
 };
 
 const u64 CHUNK = 1 << 22;
 
 inline void need(cudaError_t error) {
-    if (error != cudaSuccess) throw Trouble{cudaGetErrorString(error)};
+    if (error != cudaSuccess) throw SetupError{cudaGetErrorString(error)};
 }
 
 inline void wait(const char* kernel) {
@@ -139,26 +123,26 @@ inline unsigned dim(long long size) {
 // Calls the driver, which the runtime has loaded, so that the program needs no -lcuda.
 #define EXAMPLE_DRIVER(function, ...)                                                               \
     if (((decltype(&function))dlsym(dlopen("libcuda.so.1", RTLD_LAZY), #function))(__VA_ARGS__)) \
-    throw Trouble{#function " failed; try --plain"}
+    throw SetupError{#function " failed; try --plain"}
 
-// Memory with a long run of unmapped addresses on each side. It is never given back.
-inline char* fenced(u64& bytes, u64 fence) {
+// Maps memory between guard pages: `guard` bytes of unmapped addresses on each side. The addresses are never reused.
+inline char* map_guarded(u64& bytes, u64 guard) {
     CUmemAllocationProp properties = {};
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
     need(cudaGetDevice(&properties.location.id));
     size_t granule;
     EXAMPLE_DRIVER(cuMemGetAllocationGranularity, &granule, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    bytes = (bytes + granule - 1) / granule * granule, fence = (fence / granule + 1) * granule;
+    bytes = (bytes + granule - 1) / granule * granule, guard = (guard / granule + 1) * granule;
     CUdeviceptr start;
     CUmemGenericAllocationHandle memory;
     CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    EXAMPLE_DRIVER(cuMemAddressReserve, &start, bytes + 2 * fence, 0, 0, 0);
+    EXAMPLE_DRIVER(cuMemAddressReserve, &start, bytes + 2 * guard, 0, 0, 0);
     EXAMPLE_DRIVER(cuMemCreate, &memory, bytes, &properties, 0);
-    EXAMPLE_DRIVER(cuMemMap, start + fence, bytes, 0, memory, 0);
-    EXAMPLE_DRIVER(cuMemSetAccess, start + fence, bytes, &access, 1);
+    EXAMPLE_DRIVER(cuMemMap, start + guard, bytes, 0, memory, 0);
+    EXAMPLE_DRIVER(cuMemSetAccess, start + guard, bytes, &access, 1);
     EXAMPLE_DRIVER(cuMemRelease, memory);
-    return (char*)start + fence;
+    return (char*)start + guard;
 }
 
 // Arguments. Each turns into whatever type the kernel declares.
@@ -228,7 +212,7 @@ template <class... F> Fields fields(const F&... parts) {
 
 enum Placement { PLAIN, AT_END, AT_START };
 
-// Every tensor on the device, with poison in outputs, in gaps, and between a tensor and its fence.
+// Every tensor on the device, with poison in outputs, in gaps, and between a tensor and its guard pages.
 struct Memory {
     struct Place { char* start; u64 before, after; char* block; u64 block_bytes; };
     const std::vector<Tensor>& tensors;
@@ -249,19 +233,19 @@ struct Memory {
     }
 
     Place place(const Tensor& t) const {
-        u64 size = t.size(), bytes = t.extent * size, room = bytes + (placement == PLAIN ? t.offset : 512), start = t.offset;
+        u64 size = t.dtype.size, bytes = t.extent * size, room = bytes + (placement == PLAIN ? t.offset : 512), start = t.offset;
         char* block = nullptr;
         if (bytes == 0) return {};
         if (placement == PLAIN) need(cudaMalloc(&block, room));
-        else block = fenced(room, (1ull << 40) / std::max<u64>(16, tensors.size()));
+        else block = map_guarded(room, (1ull << 40) / std::max<u64>(16, tensors.size()));
         if (placement == AT_END) {
-            // As near the fence as can be, and aligned exactly as well as the offset is.
+            // The tensor ends as near the guard pages as it can, while aligned exactly as well as the offset is.
             u64 period = std::max<u64>(16, t.offset ? 2 * (t.offset & (0 - t.offset)) : t.align), rest = t.offset % period;
             start = (room - bytes - rest) / period * period + rest;
         }
         Place place = {block + start, std::min<u64>(start, 512) / size, std::min<u64>(room - start - bytes, 512) / size, block, room};
         std::vector<char> chunk(std::max<u64>(512, std::min(CHUNK, t.extent) * size));
-        for (u64 at = 0, poison = t.poison(); at < 512; at += size) memcpy(&chunk[at], &poison, size);
+        for (u64 at = 0; at < 512; at += size) memcpy(&chunk[at], &t.dtype.poison, size);
         need(cudaMemcpy(place.start - place.before * size, chunk.data(), place.before * size, cudaMemcpyHostToDevice));
         need(cudaMemcpy(place.start + bytes, chunk.data(), place.after * size, cudaMemcpyHostToDevice));
         for (u64 first = 0; first < t.extent; first += CHUNK) {
@@ -276,7 +260,7 @@ struct Memory {
         return place;
     }
 
-    Address at(size_t t, long long skip = 0) const { return {places[t].start + skip * (long long)tensors[t].size()}; }
+    Address at(size_t t, long long skip = 0) const { return {places[t].start + skip * (long long)tensors[t].dtype.size}; }
 
     Address list(size_t first, size_t end) const {
         std::vector<char*> starts;
@@ -285,7 +269,7 @@ struct Memory {
     }
 
     std::vector<char> read(size_t t, long long first, u64 count) const {
-        std::vector<char> chunk(count * tensors[t].size());
+        std::vector<char> chunk(count * tensors[t].dtype.size);
         need(cudaMemcpy(chunk.data(), at(t, first).address, chunk.size(), cudaMemcpyDeviceToHost));
         return chunk;
     }
@@ -305,16 +289,17 @@ struct Memory {
         const Place& place = places[t];
         std::vector<char> before = read(t, -(long long)place.before, place.before), after = read(t, tensor.extent, place.after);
         for (u64 at = 0; at < place.after; at++)
-            if (tensor.load(after, at) != tensor.poison()) throw Failure{std::string("a write past the end of ") + tensor.name};
+            if (tensor.load(after, at) != tensor.dtype.poison) throw Failure{std::string("a write past the end of ") + tensor.name};
         for (u64 at = 0; at < place.before; at++)
-            if (tensor.load(before, at) != tensor.poison()) throw Failure{std::string("a write before ") + tensor.name};
+            if (tensor.load(before, at) != tensor.dtype.poison) throw Failure{std::string("a write before ") + tensor.name};
         bool is_shared = std::any_of(tensors.begin(), tensors.end(), [&](const Tensor& other) { return other.alias == (int)t; });
         // A narrow integer equals the poison by chance too often.
-        bool tells = tensor.role == OUT && tensor.alias < 0 && tensor.specified && (tensor.dtype <= BF16 || tensor.dtype == BOOL || tensor.size() >= 4);
+        bool is_narrow = (tensor.dtype.kind == 'i' || tensor.dtype.kind == 'u') && tensor.dtype.size < 4;
+        bool shows_unwritten = tensor.role == OUT && tensor.alias < 0 && tensor.specified && !is_narrow;
         if (tensor.role == SCRATCH) return;
         scan(t, nullptr, [&](long long index, u64 bits, u64) {
-            if (index < 0 && bits != tensor.poison()) throw Failure{std::string("a write between the elements of ") + tensor.name};
-            if (index >= 0 && tells && bits == tensor.poison()) throw Failure{tensor.element(index) + " was never written"};
+            if (index < 0 && bits != tensor.dtype.poison) throw Failure{std::string("a write between the elements of ") + tensor.name};
+            if (index >= 0 && shows_unwritten && bits == tensor.dtype.poison) throw Failure{tensor.element(index) + " was never written"};
             if (index >= 0 && tensor.role == IN && !is_shared && bits != tensor.initial(index))
                 throw Failure{tensor.element(index) + " was changed to " + tensor.text(bits)};
         });
@@ -349,25 +334,22 @@ inline void attempt(const std::vector<Tensor>& tensors, Placement placement, voi
     Memory ours(tensors, placement, true);
     launch(ours);
     for (size_t t = 0; t < tensors.size(); t++) ours.check_safety(t);
-    std::vector<size_t> outputs;
+    auto is_output = [&](size_t t) { return tensors[t].role == OUT || tensors[t].role == INOUT; };
     for (size_t t = 0; t < tensors.size(); t++)
-        if (tensors[t].role == OUT || tensors[t].role == INOUT) outputs.push_back(t);
-    if (placement != AT_START) {
-        for (size_t t : outputs) ours.print(t);
-    }
+        if (is_output(t) && placement != AT_START) ours.print(t);
     if (reference) {
         Memory theirs(tensors, PLAIN, false);
         reference(theirs);
-        for (size_t t : outputs) {
-            if (tensors[t].specified) ours.compare(t, theirs);
-            else printf("%s is not compared: a part of it is unspecified\n", tensors[t].name);
+        for (size_t t = 0; t < tensors.size(); t++) {
+            if (is_output(t) && tensors[t].specified) ours.compare(t, theirs);
+            else if (is_output(t)) printf("%s is not compared: a part of it is unspecified\n", tensors[t].name);
         }
         theirs.release();
     }
     ours.release();
 }
 
-// Unless `plain`, runs with each tensor's end against a fence, and then with its start.
+// Unless `plain`, runs with each tensor's end against guard pages, and then with its start.
 inline int run(const std::vector<Tensor>& tensors, bool plain, void (*launch)(const Memory&), void (*reference)(const Memory&)) {
     try {
         need(cudaFree(nullptr));
@@ -375,7 +357,7 @@ inline int run(const std::vector<Tensor>& tensors, bool plain, void (*launch)(co
         if (!plain) attempt(tensors, AT_START, launch, reference);
     } catch (const Failure& failure) {
         return printf("FAILED: %s\n", failure.what.c_str()), 1;
-    } catch (const Trouble& trouble) {
+    } catch (const SetupError& trouble) {
         return printf("could not run: %s\n", trouble.what.c_str()), 2;
     }
     return puts("No failure was seen. Races, barriers and small overreads show only under compute-sanitizer."), 0;

@@ -1,4 +1,4 @@
-//! The value of an expression for one example.
+//! Evaluates an expression for one example.
 
 use std::cmp::Ordering;
 
@@ -14,7 +14,7 @@ pub type Vars = IndexMap<String, Value>;
 /// Why a recipe gives no example.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Invalid {
-    /// The recipe lies outside what the case allows, or what 64 bits can express. Another may do.
+    /// The recipe is outside what the case allows, or what 64 bits can hold. Another recipe may be valid.
     #[error("{0}")]
     Outside(String),
     /// The case itself is wrong.
@@ -29,6 +29,7 @@ impl From<String> for Invalid {
 }
 
 impl Invalid {
+    /// Puts a `file:line:column` before the message.
     pub fn at(self, place: &str) -> Invalid {
         match self {
             Invalid::Outside(message) => Invalid::Outside(format!("{place}: {message}")),
@@ -37,20 +38,21 @@ impl Invalid {
     }
 }
 
-/// The tensors of an example, as expressions see them.
+/// What an expression can read of an example's tensors.
 pub trait Tensors {
     fn measure(&self, name: &str, member: Option<usize>, measure: Measure, dim: i64) -> Result<i64, String>;
     fn element(&self, name: &str, member: Option<usize>, index: &[i64]) -> Result<Number, String>;
 }
 
+/// Everything that an expression can refer to.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     pub vars: &'a Vars,
     pub device: &'a DeviceInfo,
-    /// Inside a list, which member the list variables stand for.
+    /// While one member of a list is worked out, each list variable stands for its member of this index.
     pub member: Option<usize>,
     pub tensors: Option<&'a dyn Tensors>,
-    /// What `i` holds.
+    /// The coordinates that `i[d]` reads.
     pub index: &'a [u64],
 }
 
@@ -67,12 +69,12 @@ impl<'a> Scope<'a> {
         self.eval(&formula.expr).map_err(|error| error.at(&formula.place))
     }
 
-    /// The value, converted by a method of [`Value`] such as [`Value::int`].
+    /// Evaluates a formula, and converts its value by a method of [`Value`] such as [`Value::int`].
     pub fn get<T>(&self, formula: &Formula, convert: fn(&Value) -> Result<T, String>) -> Result<T, Invalid> {
         convert(&self.value(formula)?).map_err(|message| Invalid::Case(message).at(&formula.place))
     }
 
-    /// Whether an optional condition is absent or true.
+    /// Evaluates an optional condition. An absent condition counts as true.
     pub fn allows(&self, condition: Option<&Formula>) -> Result<bool, Invalid> {
         condition.map_or(Ok(true), |condition| self.get(condition, Value::truth))
     }
@@ -109,7 +111,7 @@ impl<'a> Scope<'a> {
             },
             Expr::Binary(Operator::And, a, b) => Value::Bool(self.eval(a)?.truth()? && self.eval(b)?.truth()?),
             Expr::Binary(Operator::Or, a, b) => Value::Bool(self.eval(a)?.truth()? || self.eval(b)?.truth()?),
-            Expr::Binary(operator, a, b) => binary(*operator, &self.eval(a)?, &self.eval(b)?)?,
+            Expr::Binary(operator, a, b) => eval_binary(*operator, &self.eval(a)?, &self.eval(b)?)?,
             Expr::If(condition, then, otherwise) => {
                 self.eval(if self.eval(condition)?.truth()? { then } else { otherwise })?
             }
@@ -133,12 +135,13 @@ impl<'a> Scope<'a> {
         Ok(match (function, &values[..]) {
             (Min | Max | Sum, []) => Value::Int(0),
             (Min | Max | Sum, [first, rest @ ..]) => rest.iter().try_fold(first.clone(), |a, b| match function {
-                Sum => binary(Operator::Add, &a, b),
-                _ => Ok(if (order(&a, b)? == Some(Ordering::Less)) == (function == Min) { a } else { b.clone() }),
+                Sum => eval_binary(Operator::Add, &a, b),
+                _ => Ok(if (compare(&a, b)? == Some(Ordering::Less)) == (function == Min) { a } else { b.clone() }),
             })?,
             (CeilDiv, [a, b]) => {
-                let (quotient, rest) = (binary(Operator::Div, a, b)?.int()?, binary(Operator::Rem, a, b)?.int()?);
-                Value::Int(quotient + i64::from(rest != 0 && (rest < 0) == (b.int()? < 0)))
+                let (a, b) = (a.int()?, b.int()?);
+                let (quotient, remainder) = (eval_int(Operator::Div, a, b)?, eval_int(Operator::Rem, a, b)?);
+                Value::Int(quotient + i64::from(remainder != 0 && (remainder < 0) == (b < 0)))
             }
             (Abs, [Value::Float(value)]) => Value::Float(value.abs()),
             (Abs, [value]) => Value::Int(value.int()?.checked_abs().ok_or_else(overflow)?),
@@ -161,7 +164,7 @@ fn nth<'a, T>(items: &'a [T], position: i64, name: &str) -> Result<&'a T, String
     items.get(position as usize).ok_or_else(|| format!("`{name}` has {} members, and none at {position}", items.len()))
 }
 
-/// As in Rust: floats saturate to integers, and integers wrap.
+/// Converts as Rust's `as` does: a float saturates to an integer, and an integer wraps.
 fn cast(number: Number, dtype: DType) -> Value {
     let (low, high) = dtype.bounds();
     match number {
@@ -172,20 +175,20 @@ fn cast(number: Number, dtype: DType) -> Value {
     }
 }
 
-fn order(a: &Value, b: &Value) -> Result<Option<Ordering>, String> {
+fn compare(a: &Value, b: &Value) -> Result<Option<Ordering>, String> {
     Ok(match (a.number()?, b.number()?) {
         (Number::Int(a), Number::Int(b)) => Some(a.cmp(&b)),
         (a, b) => a.float().partial_cmp(&b.float()),
     })
 }
 
-fn binary(operator: Operator, a: &Value, b: &Value) -> Result<Value, Invalid> {
+fn eval_binary(operator: Operator, a: &Value, b: &Value) -> Result<Value, Invalid> {
     use Operator::*;
-    let holds = |test: fn(Ordering) -> bool| Ok(Value::Bool(order(a, b)?.is_some_and(test)));
+    let holds = |test: fn(Ordering) -> bool| Ok(Value::Bool(compare(a, b)?.is_some_and(test)));
     match (operator, a, b) {
         (Eq | Ne, Value::Word(a), Value::Word(b)) => Ok(Value::Bool((a == b) == (operator == Eq))),
         (Eq, ..) => holds(Ordering::is_eq),
-        (Ne, ..) => Ok(Value::Bool(order(a, b)? != Some(Ordering::Equal))),
+        (Ne, ..) => Ok(Value::Bool(compare(a, b)? != Some(Ordering::Equal))),
         (Lt, ..) => holds(Ordering::is_lt),
         (Le, ..) => holds(Ordering::is_le),
         (Gt, ..) => holds(Ordering::is_gt),
@@ -200,11 +203,11 @@ fn binary(operator: Operator, a: &Value, b: &Value) -> Result<Value, Invalid> {
                 _ => a % b,
             }))
         }
-        _ => integer(operator, a.int()?, b.int()?).map(Value::Int),
+        _ => eval_int(operator, a.int()?, b.int()?).map(Value::Int),
     }
 }
 
-fn integer(operator: Operator, a: i64, b: i64) -> Result<i64, Invalid> {
+fn eval_int(operator: Operator, a: i64, b: i64) -> Result<i64, Invalid> {
     use Operator::*;
     let shift = u32::try_from(b).ok().filter(|shift| *shift < 64);
     let result = match operator {
@@ -219,7 +222,7 @@ fn integer(operator: Operator, a: i64, b: i64) -> Result<i64, Invalid> {
         BitAnd => Some(a & b),
         BitOr => Some(a | b),
         BitXor => Some(a ^ b),
-        And | Or | Eq | Ne | Lt | Le | Gt | Ge => unreachable!("these give conditions"),
+        And | Or | Eq | Ne | Lt | Le | Gt | Ge => unreachable!("conditions are evaluated before this point"),
     };
     result.ok_or_else(overflow)
 }
@@ -256,7 +259,7 @@ mod tests {
     }
 
     #[test]
-    fn overflow_discards_the_draw_but_a_mistake_is_an_error() {
+    fn overflow_discards_the_example_but_a_mistake_is_an_error() {
         assert!(matches!(eval("1 << 63"), Err(Invalid::Outside(_))));
         assert!(matches!(eval("in * 9_000_000_000_000_000_000"), Err(Invalid::Outside(_))));
         for text in ["1 / 0", "T + 1", "lenn", "len[3]", "ceil_div(1)", "4k", "", &"-".repeat(1999), &"(".repeat(99)] {

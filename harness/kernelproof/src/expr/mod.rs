@@ -1,4 +1,4 @@
-//! The expressions of case files: Rust's syntax, on checked 64-bit integers and f64.
+//! The expressions of case files. They have Rust's syntax, and work on checked 64-bit integers and on f64.
 
 mod eval;
 mod parse;
@@ -18,13 +18,13 @@ pub enum Expr {
     Var(String),
     /// A tensor's address, which only a launch's parameters may hold.
     Tensor(String),
-    /// `device.sm_count`, by its position among the device's fields.
+    /// `device.sm_count`, as a position in `DeviceInfo::fields`.
     Device(usize),
-    /// `i[d]`: a coordinate of the element that a region's condition is asked about.
+    /// `i[d]`: a coordinate of the element that a `regions` or `unspecified` condition is evaluated for.
     Coordinate(Box<Expr>),
-    /// `len[0]`
+    /// `len[0]`: a member of a list variable.
     Member(String, Box<Expr>),
-    /// `lengths[a][b]`
+    /// `lengths[a][b]`: an element of a tensor.
     Element(String, Vec<Expr>),
     /// `x.stride(0)`
     Measure(String, Measure, Vec<Expr>),
@@ -98,19 +98,24 @@ impl Expr {
         }
     }
 
-    /// The variables that it reads.
+    /// Lists what `select` returns for this expression and for every part of it.
+    fn collect<'a, T>(&'a self, select: impl Fn(&'a Expr) -> Option<T>) -> Vec<T> {
+        let mut selected = Vec::new();
+        self.walk(&mut |part| selected.extend(select(part)));
+        selected
+    }
+
+    /// The names of the variables that the expression reads.
     pub fn vars(&self) -> Vec<&str> {
-        let mut names = Vec::new();
-        self.walk(&mut |part| {
-            if let Expr::Var(name) | Expr::Member(name, _) = part {
-                names.push(name.as_str());
-            }
-        });
-        names
+        self.collect(|part| if let Expr::Var(name) | Expr::Member(name, _) = part { Some(&**name) } else { None })
+    }
+
+    pub fn int_literals(&self) -> Vec<i64> {
+        self.collect(|part| if let Expr::Literal(Value::Int(value)) = part { Some(*value) } else { None })
     }
 }
 
-/// An expression, and where it stands in its file.
+/// An expression with its `file:line:column`, which error messages name.
 #[derive(Clone, Debug)]
 pub struct Formula {
     pub expr: Expr,

@@ -1,10 +1,10 @@
-//! Text to an [`Expr`], with every name resolved.
+//! Parses text into an [`Expr`] and resolves its names. syn reads the syntax, and its tree is then lowered to ours.
 
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
-use syn::BinOp;
+use syn::{BinOp, UnOp};
 
 use super::{Expr, Function, Measure, Operator, Value};
 use crate::base::device::DeviceInfo;
@@ -16,6 +16,10 @@ const MAX_DEPTH: usize = 32;
 /// Bounds the recursion on chains such as `- - - 1`, which have no brackets.
 const MAX_OPERATORS: usize = 200;
 
+const NAME_PREFIX: &str = "n_";
+const UNSUPPORTED: &str = "this kind of expression is not supported";
+
+/// The name of each function, and how many arguments it takes.
 const FUNCTIONS: [(&str, Function, RangeInclusive<usize>); 10] = [
     ("ceil_div", Function::CeilDiv, 2..=2),
     ("min", Function::Min, 1..=usize::MAX),
@@ -33,7 +37,7 @@ const FUNCTIONS: [(&str, Function, RangeInclusive<usize>); 10] = [
 #[derive(Clone, Debug, Default)]
 pub struct Names {
     pub vars: Vec<String>,
-    /// Words that stand for themselves, beside the dtypes.
+    /// Names that evaluate to themselves, as the names of dtypes always do.
     pub words: Vec<String>,
     pub tensors: Vec<String>,
     /// Whether `i[d]` and the elements of tensors may be read.
@@ -46,17 +50,17 @@ pub enum Parsed {
 }
 
 pub fn parse(text: &str, names: &Names) -> Result<Parsed, String> {
-    check_size(text)?;
+    check_limits(text)?;
     // syn would drop a comment, and with it the rest of Python's `n // 2`.
-    if let Some(foreign) = ["//", "/*", "\"", "'", "#"].into_iter().find(|foreign| text.contains(foreign)) {
-        let hint = if foreign == "//" { "; `/` on integers rounds towards zero" } else { "" };
-        return Err(format!("cannot read `{text}` as an expression: it holds `{foreign}`{hint}"));
+    if let Some(token) = ["//", "/*", "\"", "'", "#"].into_iter().find(|token| text.contains(token)) {
+        let hint = if token == "//" { "; `/` on integers rounds towards zero" } else { "" };
+        return Err(format!("cannot read `{text}` as an expression: it holds `{token}`{hint}"));
     }
     // `in`, `type` and `ref` are usual names in CUDA and keywords in Rust, so syn gets every name with a prefix.
     static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u)\b[A-Za-z_]\w*").expect("a valid pattern"));
     let escaped = NAME.replace_all(text, |name: &Captures| match &name[0] {
         keyword @ ("if" | "else" | "as" | "true" | "false") => keyword.to_owned(),
-        name => format!("{PREFIX}{name}"),
+        name => format!("{NAME_PREFIX}{name}"),
     });
     let tree = syn::parse_str(&escaped).map_err(|error| format!("cannot read `{text}` as an expression: {error}"))?;
     match tree {
@@ -70,9 +74,8 @@ pub fn parse(text: &str, names: &Names) -> Result<Parsed, String> {
     }
 }
 
-const PREFIX: &str = "n_";
-
-fn check_size(text: &str) -> Result<(), String> {
+/// Parsing and evaluation are recursive, so an expression without limits could overflow the stack.
+fn check_limits(text: &str) -> Result<(), String> {
     let depths = text.chars().scan(0usize, |depth, c| {
         *depth = (*depth + usize::from("([{".contains(c))).saturating_sub(usize::from(")]}".contains(c)));
         Some(*depth)
@@ -88,14 +91,12 @@ fn check_size(text: &str) -> Result<(), String> {
 
 fn unescaped(name: &syn::Ident) -> String {
     let name = name.to_string();
-    name.strip_prefix(PREFIX).unwrap_or(&name).to_owned()
+    name.strip_prefix(NAME_PREFIX).unwrap_or(&name).to_owned()
 }
 
 fn name_of(tree: &syn::Expr) -> Option<String> {
     if let syn::Expr::Path(path) = tree { path.path.get_ident().map(unescaped) } else { None }
 }
-
-const UNSUPPORTED: &str = "this kind of expression is not supported";
 
 impl Names {
     fn lower(&self, tree: &syn::Expr) -> Result<Expr, String> {
@@ -103,42 +104,37 @@ impl Names {
         Ok(match tree {
             syn::Expr::Lit(literal) => Expr::Literal(literal_value(&literal.lit)?),
             syn::Expr::Paren(inner) => self.lower(&inner.expr)?,
-            syn::Expr::Path(_) => self.name(name_of(tree).ok_or(UNSUPPORTED)?)?,
-            syn::Expr::Unary(unary) => match (&unary.op, self.lower(&unary.expr)?) {
-                (syn::UnOp::Neg(_), operand) => Expr::Negate(Box::new(operand)),
-                (syn::UnOp::Not(_), operand) => Expr::Not(Box::new(operand)),
-                _ => return Err(UNSUPPORTED.into()),
-            },
-            syn::Expr::Binary(binary) => {
-                Expr::Binary(operator(&binary.op)?, boxed(&binary.left)?, boxed(&binary.right)?)
-            }
+            syn::Expr::Path(_) => self.resolve_name(name_of(tree).ok_or(UNSUPPORTED)?)?,
+            syn::Expr::Unary(unary) if matches!(unary.op, UnOp::Neg(_)) => Expr::Negate(boxed(&unary.expr)?),
+            syn::Expr::Unary(unary) if matches!(unary.op, UnOp::Not(_)) => Expr::Not(boxed(&unary.expr)?),
+            syn::Expr::Binary(pair) => Expr::Binary(operator(&pair.op)?, boxed(&pair.left)?, boxed(&pair.right)?),
             syn::Expr::If(choice) => {
                 let (_, otherwise) = choice.else_branch.as_ref().ok_or("`if` needs an `else`")?;
-                Expr::If(boxed(&choice.cond)?, Box::new(self.block(&choice.then_branch)?), boxed(otherwise)?)
+                Expr::If(boxed(&choice.cond)?, Box::new(self.lower_block(&choice.then_branch)?), boxed(otherwise)?)
             }
-            syn::Expr::Block(block) => self.block(&block.block)?,
-            syn::Expr::Call(call) => self.call(call)?,
-            syn::Expr::MethodCall(call) => self.measure(call)?,
+            syn::Expr::Block(block) => self.lower_block(&block.block)?,
+            syn::Expr::Call(call) => self.lower_call(call)?,
+            syn::Expr::MethodCall(call) => self.lower_measure(call)?,
             syn::Expr::Field(field) => device_field(field)?,
-            syn::Expr::Index(index) => self.index(index)?,
+            syn::Expr::Index(index) => self.lower_index(index)?,
             syn::Expr::Cast(cast) => {
                 let syn::Type::Path(path) = &*cast.ty else { return Err(UNSUPPORTED.into()) };
                 let name = path.path.get_ident().map(unescaped).ok_or(UNSUPPORTED)?;
-                let dtype =
-                    DType::named(&name).ok_or_else(|| unknown("dtype", &name, DType::all().map(DType::name)))?;
+                let unknown_dtype = || unknown("dtype", &name, DType::all().map(DType::name));
+                let dtype = DType::named(&name).ok_or_else(unknown_dtype)?;
                 Expr::Cast(boxed(&cast.expr)?, dtype)
             }
-            syn::Expr::Tuple(tuple) => Expr::Fields(self.all(&tuple.elems)?),
-            syn::Expr::Array(array) => Expr::Fields(self.all(&array.elems)?),
+            syn::Expr::Tuple(tuple) => Expr::Fields(self.lower_all(&tuple.elems)?),
+            syn::Expr::Array(array) => Expr::Fields(self.lower_all(&array.elems)?),
             _ => return Err(UNSUPPORTED.into()),
         })
     }
 
-    fn all<'a>(&self, trees: impl IntoIterator<Item = &'a syn::Expr>) -> Result<Vec<Expr>, String> {
+    fn lower_all<'a>(&self, trees: impl IntoIterator<Item = &'a syn::Expr>) -> Result<Vec<Expr>, String> {
         trees.into_iter().map(|tree| self.lower(tree)).collect()
     }
 
-    fn name(&self, name: String) -> Result<Expr, String> {
+    fn resolve_name(&self, name: String) -> Result<Expr, String> {
         if self.vars.contains(&name) {
             Ok(Expr::Var(name))
         } else if self.tensors.contains(&name) {
@@ -152,24 +148,24 @@ impl Names {
         }
     }
 
-    fn block(&self, block: &syn::Block) -> Result<Expr, String> {
+    fn lower_block(&self, block: &syn::Block) -> Result<Expr, String> {
         match &block.stmts[..] {
             [syn::Stmt::Expr(tree, None)] => self.lower(tree),
             _ => Err("braces hold exactly one expression".into()),
         }
     }
 
-    fn call(&self, call: &syn::ExprCall) -> Result<Expr, String> {
+    fn lower_call(&self, call: &syn::ExprCall) -> Result<Expr, String> {
         let name = name_of(&call.func).ok_or(UNSUPPORTED)?;
         let (_, function, arity) = (FUNCTIONS.into_iter().find(|row| row.0 == name))
             .ok_or_else(|| unknown("function", &name, FUNCTIONS.map(|row| row.0)))?;
         if !arity.contains(&call.args.len()) {
             return Err(format!("`{name}` does not take {}", count(call.args.len(), "argument")));
         }
-        Ok(Expr::Call(function, self.all(&call.args)?))
+        Ok(Expr::Call(function, self.lower_all(&call.args)?))
     }
 
-    fn tensor(&self, tree: &syn::Expr) -> Result<String, String> {
+    fn tensor_name(&self, tree: &syn::Expr) -> Result<String, String> {
         let name = name_of(tree).ok_or(UNSUPPORTED)?;
         if !self.tensors.contains(&name) {
             return Err(unknown("tensor", &name, self.tensors.iter().map(|name| &**name)));
@@ -177,17 +173,17 @@ impl Names {
         Ok(name)
     }
 
-    fn measure(&self, call: &syn::ExprMethodCall) -> Result<Expr, String> {
+    fn lower_measure(&self, call: &syn::ExprMethodCall) -> Result<Expr, String> {
         let measure = match (unescaped(&call.method).as_str(), call.args.len()) {
             ("stride", 1) => Measure::Stride,
             ("size", 1) => Measure::Size,
             ("numel", 0) => Measure::Numel,
             _ => return Err("a tensor has `stride(d)`, `size(d)` and `numel()`".into()),
         };
-        Ok(Expr::Measure(self.tensor(&call.receiver)?, measure, self.all(&call.args)?))
+        Ok(Expr::Measure(self.tensor_name(&call.receiver)?, measure, self.lower_all(&call.args)?))
     }
 
-    fn index(&self, index: &syn::ExprIndex) -> Result<Expr, String> {
+    fn lower_index(&self, index: &syn::ExprIndex) -> Result<Expr, String> {
         let position = self.lower(&index.index)?;
         if self.elements && name_of(&index.expr).as_deref() == Some("i") {
             return Ok(Expr::Coordinate(Box::new(position)));

@@ -1,4 +1,4 @@
-//! What an expression or a variable holds.
+//! The value of an expression or a variable, and its conversions.
 
 use std::fmt;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ impl Value {
         match *self {
             Value::Int(value) => Ok(value),
             Value::Bool(value) => Ok(value.into()),
-            _ => Err(format!("expected an integer, found {}", self.described())),
+            _ => Err(self.expected("an integer")),
         }
     }
 
@@ -40,21 +40,21 @@ impl Value {
             Value::Int(value) => Ok(Number::Int(value.into())),
             Value::Bool(value) => Ok(Number::Int(value.into())),
             Value::Float(value) => Ok(Number::Float(value)),
-            _ => Err(format!("expected a number, found {}", self.described())),
+            _ => Err(self.expected("a number")),
         }
     }
 
     /// An integer counts as a condition, as it does in C.
     pub fn truth(&self) -> Result<bool, String> {
-        self.int().map(|value| value != 0).map_err(|_| format!("expected true or false, found {}", self.described()))
+        self.int().map(|value| value != 0).map_err(|_| self.expected("true or false"))
     }
 
     pub fn dtype(&self) -> Result<DType, String> {
         let named = if let Value::Word(word) = self { DType::named(word) } else { None };
-        named.ok_or_else(|| format!("expected a dtype, found {}", self.described()))
+        named.ok_or_else(|| self.expected("a dtype"))
     }
 
-    /// A list's members, or the value alone.
+    /// Returns a list's members. Any other value counts as a list of one.
     pub fn members(&self) -> &[Value] {
         match self {
             Value::List(members) => members,
@@ -62,7 +62,15 @@ impl Value {
         }
     }
 
-    /// Equal, with 1 equal to 1.0.
+    /// Maps each member of a list, with its index. Any other value is mapped as member 0.
+    pub fn map_members(&self, mut map: impl FnMut(usize, &Value) -> Value) -> Value {
+        match self {
+            Value::List(members) => Value::List(members.iter().enumerate().map(|(at, old)| map(at, old)).collect()),
+            single => map(0, single),
+        }
+    }
+
+    /// Compares as numbers where both values are numbers, so that 1 equals 1.0.
     pub fn same(&self, other: &Value) -> bool {
         match (self.number(), other.number()) {
             (Ok(a), Ok(b)) => a.same(b),
@@ -70,17 +78,18 @@ impl Value {
         }
     }
 
-    /// As C++ source: a macro's value or a template argument.
+    /// Spells the value in C++, for a macro or a template argument.
     pub fn cpp(&self) -> String {
         self.dtype().map_or_else(|_| self.to_string(), |dtype| dtype.cpp().to_owned())
     }
 
-    fn described(&self) -> String {
-        if matches!(self, Value::List(_)) { "a list".to_owned() } else { format!("`{self}`") }
+    fn expected(&self, what: &str) -> String {
+        let found = if matches!(self, Value::List(_)) { "a list".to_owned() } else { format!("`{self}`") };
+        format!("expected {what}, found {found}")
     }
 }
 
-/// A derived one would make an error message for each form that it tries, and a list has thousands of members.
+/// The derived impl is too slow for a list of thousands, since it builds an error for each variant that it tries.
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Visitor;

@@ -10,24 +10,26 @@ use crate::base::device::DeviceInfo;
 use crate::base::text::count;
 use crate::case::recipe::{Conditions, Recipe};
 use crate::case::{Case, Launcher};
-use crate::draw::cost;
-use crate::engine::{Agreement, Versus};
+use crate::engine::{Agreement, Reported, Revisions, generator};
 use crate::example::{Example, vars};
+use crate::executor::PRIMARY;
 use crate::expr::Vars;
+use crate::generate::cost;
+use crate::ledger::{Cause, State};
 use crate::worker::Scale;
 
-/// For each unit of the profile's effort: drawn examples, and the virtual GPU's instructions for each sort of example.
+/// For each unit of the profile's effort: random examples, and the virtual GPU's instructions for each sort of example.
 const EXAMPLES: usize = 500;
 const INSTRUCTIONS: u64 = 30_000_000;
 /// How many different builds get examples aimed at them, and have their architectures and spills compared.
-const BUILDS: usize = 12;
+const MAX_BUILDS: usize = 12;
 /// On a real GPU each fault costs a process.
-const MOST_FAULTS: usize = 60;
+const MAX_OLD_FAULTS: usize = 60;
 
 /// The new case, with each variable that the old one lacks held at its simplest value, which is taken to mean "as before".
 pub fn as_it_was(new: &Case, old: &Case, device: &DeviceInfo, review: &mut Review) -> Result<Case> {
     let mut case = new.clone();
-    let mut added = vars::drawn(new, &vars::nearest(new, device, &Vars::new()).unwrap_or_default());
+    let mut added = vars::generated(new, &vars::nearest(new, device, &Vars::new()).unwrap_or_default());
     added.retain(|name, _| old.var(name).is_none());
     for (name, value) in &added {
         case.pin(name, value.members().first().unwrap_or(value))?;
@@ -39,7 +41,7 @@ pub fn as_it_was(new: &Case, old: &Case, device: &DeviceInfo, review: &mut Revie
 }
 
 struct Search<'v, 'c> {
-    versus: &'v mut Versus<'c>,
+    revisions: &'v mut Revisions<'c>,
     review: &'v mut Review,
     counts: Comparison,
     /// The first example of each sort that is worth a note, with the cause.
@@ -51,15 +53,31 @@ struct Search<'v, 'c> {
     /// Whether the release profile passed, so that a fault of the new kernel is news.
     was_sound: bool,
     is_over: bool,
+    /// The elements of the largest example on which the revisions agree.
+    largest: u64,
 }
 
-/// Returns an example of each build that was met.
-pub fn compare<'c>(versus: &mut Versus<'c>, was_sound: bool, review: &mut Review) -> Result<Vec<Example<'c>>> {
+/// Returns the state of the check, and an example of each build that was met.
+pub fn compare<'c>(
+    revisions: &mut Revisions<'c>,
+    was_sound: bool,
+    review: &mut Review,
+) -> Result<(State, Vec<Example<'c>>)> {
     let (counts, builds, seen) = Default::default();
-    let mut search =
-        Search { versus, review, counts, old_failed: None, uncompared: None, builds, seen, was_sound, is_over: false };
+    let mut search = Search {
+        revisions,
+        review,
+        counts,
+        old_failed: None,
+        uncompared: None,
+        builds,
+        seen,
+        was_sound,
+        is_over: false,
+        largest: 0,
+    };
     search.all()?;
-    let Search { counts, old_failed, uncompared, builds, is_over, .. } = search;
+    let Search { counts, old_failed, uncompared, builds, is_over, largest, .. } = search;
     review.notes.extend(old_failed.map(|first| {
         format!("the old kernel fails on {}, which were not compared; {first}", count(counts.old_failed, "example"))
     }));
@@ -70,25 +88,32 @@ pub fn compare<'c>(versus: &mut Versus<'c>, was_sound: bool, review: &mut Review
             review.notes.push(format!("{} could not be compared; {first}", count(counts.uncompared, "example")));
         }
     }
+    let state = match counts.identical + counts.same + counts.close {
+        0 if is_over => Cause::Finding.because("the first example fails"),
+        0 => Cause::NothingToCompare.because("no example could be compared"),
+        examples => State::Done { examples, elements: largest },
+    };
     review.comparison = Some(counts);
-    Ok(builds)
+    Ok((state, builds))
 }
 
 impl<'c> Search<'_, 'c> {
     fn all(&mut self) -> Result<()> {
-        let (case, info, settings) = (self.versus.new.case, self.versus.new.info, self.versus.new.settings);
+        let (case, info, settings) = (self.revisions.new.case, self.revisions.new.info, self.revisions.new.settings);
         let effort = settings.profile.effort();
         let budget = INSTRUCTIONS * effort as u64;
-        let mut drawer = self.versus.new.drawer()?;
+        let mut generator = generator(&self.revisions.new)?;
 
-        let (mut elements, mut drawn) = (1, 0);
+        let (mut elements, mut generated) = (1, 0);
         while !self.is_over
-            && settings.examples.map_or(drawn < EXAMPLES * effort && self.versus.instructions < budget, |n| drawn < n)
+            && settings
+                .examples
+                .map_or(generated < EXAMPLES * effort && self.revisions.instructions < budget, |n| generated < n)
         {
-            let example = drawer.next()?;
-            (elements, drawn) = (elements + cost(&example) + 2000, drawn + 1);
+            let example = generator.next()?;
+            (elements, generated) = (elements + cost(&example) + 2000, generated + 1);
             self.example(example)?;
-            drawer.ceiling = (5_000_000 / (self.versus.instructions / elements).max(2)).max(600);
+            generator.ceiling = (5_000_000 / (self.revisions.instructions / elements).max(2)).max(600);
         }
         for named in &case.examples {
             let recipe = Recipe { conditions: Conditions::default(), ..named.recipe.clone() };
@@ -97,10 +122,10 @@ impl<'c> Search<'_, 'c> {
 
         let mut aimed = Vec::new();
         for base in &self.builds {
-            let old = self.versus.twin(base)?;
+            let old = self.revisions.in_old_case(base)?;
             let code = match case.launch {
                 Launcher::Inline(_) | Launcher::Rust { .. } => {
-                    self.versus.code(&old, base)?.map(|code| code.to_string())
+                    self.revisions.code(&old, base)?.map(|code| code.to_string())
                 }
                 _ => [&old, base].map(|example| host_code(example.case)),
             };
@@ -109,19 +134,21 @@ impl<'c> Search<'_, 'c> {
         aimed.sort_by_key(cost);
         self.within(budget, aimed)?;
 
-        let mut large = drawer.boundaries(&|example| self.versus.new.fits(example)).examples;
+        let mut large = generator.boundaries(&|example| self.revisions.new.backend.fits(example))?.examples;
+        // With `--examples`, the few that there is room for are the cheapest that random examples do not reach.
+        large.retain(|example| settings.examples.is_none() || cost(example) > 4096);
         large.truncate(settings.examples.map_or(usize::MAX, |total| total / 4));
         self.within(budget, large)
     }
 
     /// Cheapest first, while the budget lasts.
     fn within(&mut self, budget: u64, examples: Vec<Example<'c>>) -> Result<()> {
-        let (is_virtual, start) = (self.versus.old.home().is_virtual(), self.versus.instructions);
-        let budget = if is_virtual { budget } else { 8 * budget };
+        let (counts_instructions, start) =
+            (self.revisions.new.abilities(PRIMARY).counts_instructions, self.revisions.instructions);
+        let budget = if counts_instructions { budget } else { 8 * budget };
         for example in examples {
-            if is_virtual && Scale::of(&example, true) != Scale::Host {
-                self.not_compared(&example, "the virtual GPU runs huge examples only in part");
-            } else if self.versus.instructions - start > budget {
+            let is_whole = !counts_instructions || Scale::of(&example, true) == Scale::Host;
+            if is_whole && self.revisions.instructions - start > budget {
                 self.not_compared(&example, "it is beyond this profile's budget");
             } else {
                 self.example(example)?;
@@ -139,52 +166,54 @@ impl<'c> Search<'_, 'c> {
         if self.is_over || example.must_refuse {
             return Ok(());
         }
-        if !self.versus.new.fits(&example) {
+        if !self.revisions.new.backend.fits(&example) {
             self.not_compared(&example, "it does not fit this device");
             return Ok(());
         }
-        if self.counts.old_failed >= MOST_FAULTS && !self.versus.old.home().is_virtual() {
+        if self.counts.old_failed >= MAX_OLD_FAULTS && !self.revisions.new.abilities(PRIMARY).counts_instructions {
             self.not_compared(&example, "the old kernel fails too often for a real GPU; `--device virtual` goes on");
             return Ok(());
         }
-        let agreement = self.versus.compare(&example)?;
+        let agreement = self.revisions.compare(&example)?;
         if !matches!(agreement, Agreement::Unlike(_))
-            && self.builds.len() < BUILDS
+            && self.builds.len() < MAX_BUILDS
             && self.seen.insert(build(&example)?)
         {
             self.builds.push(Example::new(example.case, example.device, &example.recipe)?);
         }
-        let (concern, findings) = match agreement {
-            Agreement::Differ(findings) => (Concern::Differs, findings),
-            Agreement::NewFails(findings) if self.was_sound => (Concern::Failed, findings),
-            Agreement::NewFails(_) => {
-                self.is_over = true;
-                return Ok(());
-            }
-            other => {
-                self.count(&example, other);
-                return Ok(());
-            }
-        };
-        let reported = self.versus.shrunk(example, findings);
-        let message = format!("{}, at {}", reported[0].message, vars::describe(&reported[0].vars));
-        self.review.concerns.push((concern, message, reported));
-        self.is_over = true;
-        Ok(())
-    }
-
-    fn count(&mut self, example: &Example, agreement: Agreement) {
         match agreement {
             Agreement::Identical => self.counts.identical += 1,
             Agreement::Same => self.counts.same += 1,
             Agreement::Close => self.counts.close += 1,
             Agreement::OldFails(fault) => {
                 self.counts.old_failed += 1;
-                self.old_failed.get_or_insert_with(|| first(example, &fault));
+                self.old_failed.get_or_insert_with(|| first(&example, &fault));
+                return Ok(());
             }
-            Agreement::Unlike(why) | Agreement::NotRun(why) => self.not_compared(example, &why),
-            Agreement::Differ(_) | Agreement::NewFails(_) => {}
+            Agreement::Unlike(why) | Agreement::NotCompared(why) => {
+                self.not_compared(&example, &why);
+                return Ok(());
+            }
+            Agreement::Differ(differences) => {
+                let reported = self.revisions.shrink_difference(example, differences)?;
+                return self.stop(Concern::Differs, reported);
+            }
+            Agreement::NewFails => {
+                let reported = self.revisions.new.bugs.reported.drain(..).filter(|_| self.was_sound).collect();
+                return self.stop(Concern::Failed, reported);
+            }
         }
+        self.largest = self.largest.max(example.size());
+        Ok(())
+    }
+
+    fn stop(&mut self, concern: Concern, reported: Vec<Reported>) -> Result<()> {
+        if let Some(first) = reported.first() {
+            let message = format!("{}, at {}", first.message, vars::describe(&first.vars));
+            self.review.concerns.push((concern, message, reported));
+        }
+        self.is_over = true;
+        Ok(())
     }
 }
 

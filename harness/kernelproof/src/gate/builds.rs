@@ -11,17 +11,20 @@ use super::{Concern, Review};
 use crate::base::device::DeviceInfo;
 use crate::base::text::join;
 use crate::case::{Case, Launcher};
-use crate::compile::{Builder, Program, Target, fingerprint};
-use crate::engine::Versus;
+use crate::compile::{Builder, Program, Target};
+use crate::engine::Revisions;
 use crate::example::Example;
+use crate::executor::{Backend, Workers};
 
 /// One for each step in what the instruction set or shared memory offers.
 const ARCHS: [u32; 10] = [50, 60, 70, 75, 80, 86, 89, 90, 100, 120];
 
-/// `examples` are one for each build.
-pub fn compare<'c>(versus: &mut Versus<'c>, examples: &[Example<'c>], review: &mut Review) -> Result<()> {
-    let (old, new) = (versus.old.case, versus.new.case);
-    let [was, is] = [old, new].map(|case| (&case.origin.text, case.source.as_ref().map(fingerprint)));
+/// `workers` are the old revision's and the new one's, and `examples` are one for each build.
+pub fn compare(revisions: &Revisions, workers: &[Workers; 2], examples: &[Example], review: &mut Review) -> Result<()> {
+    let (old, new) = (revisions.old.case, revisions.new.case);
+    let [was, is] = [(old, &workers[0]), (new, &workers[1])].map(|(case, workers)| {
+        (&case.origin.text, case.source.as_ref().map(|source| workers.builder().fingerprint(source)))
+    });
     let is_unchanged = was == is && review.comparison.as_ref().is_some_and(|counts| counts.same + counts.close == 0);
     if new.source.is_none() || is_unchanged {
         return Ok(());
@@ -30,19 +33,18 @@ pub fn compare<'c>(versus: &mut Versus<'c>, examples: &[Example<'c>], review: &m
         review.notes.push("architectures and spills are not compared for a C++ or Python launcher".into());
         return Ok(());
     }
-    let info = versus.new.info;
-    let builders = [&mut versus.old.builder, &mut versus.new.lab.builder];
+    let info = revisions.new.info;
     let (mut lost, mut untried) = (BTreeMap::new(), Vec::new());
     for arch in ARCHS {
         // Looking for a lost architecture is no reason to download a compiler.
-        if !builders[1].has_compiler_for(arch) {
+        if !workers[1].builder().has_compiler_for(arch) {
             untried.push(format!("sm_{arch}"));
             continue;
         }
         let device = modelled(info, arch);
         let is_lost = |example: &Example| {
-            let why = obstacle(builders[1], new, &device, example)?;
-            obstacle(builders[0], old, &device, example).is_none().then_some(why)
+            let why = obstacle(&mut workers[1].builder(), new, &device, example)?;
+            obstacle(&mut workers[0].builder(), old, &device, example).is_none().then_some(why)
         };
         lost.extend(examples.iter().find_map(is_lost).map(|why| (arch, why)));
     }
@@ -54,11 +56,10 @@ pub fn compare<'c>(versus: &mut Versus<'c>, examples: &[Example<'c>], review: &m
         review.notes.push(format!("not tried on {}: no compiler here builds for those", untried.join(", ")));
     }
 
-    let target = Target::new(info, versus.old.home().is_virtual());
     for example in examples {
-        let twin = versus.twin(example)?;
-        let was = spills(&twin, &versus.old.builder.program(&twin, target)?.unwrap_or_default());
-        for (kernel, bytes) in spills(example, &versus.new.lab.builder.program(example, target)?.unwrap_or_default()) {
+        let old_example = revisions.in_old_case(example)?;
+        let was = spills(&old_example, &workers[0].program(&old_example)?.unwrap_or_default());
+        for (kernel, bytes) in spills(example, &workers[1].program(example)?.unwrap_or_default()) {
             // A kernel with a new name is held to the worst of the old ones.
             let before = was.get(&kernel).or(was.values().max()).copied().unwrap_or(0);
             if bytes > before {
@@ -77,7 +78,7 @@ fn modelled(device: &DeviceInfo, arch: u32) -> DeviceInfo {
     DeviceInfo { arch, driver_version: i32::MAX, max_shared_optin: shared, ..device.clone() }
 }
 
-/// Why a version cannot run an example on a device.
+/// Why a revision cannot run an example on a device.
 fn obstacle(builder: &mut Builder, case: &Case, device: &DeviceInfo, example: &Example) -> Option<String> {
     let mut recipe = crate::case::recipe::Recipe::of(example.recipe.vars.clone(), 0);
     recipe.vars.retain(|name, _| case.var(name).is_some());

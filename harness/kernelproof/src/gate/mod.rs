@@ -18,12 +18,16 @@ use clap::Args;
 pub use history::History;
 pub use verdict::{Concern, Verdict};
 
+use crate::base::check::Check;
 use crate::base::files::shown;
 use crate::base::text::join;
 use crate::case::discover::Found;
 use crate::case::{Case, Launcher};
-use crate::engine::{CaseResult, Job, Reported, Settings, Status};
+use crate::engine::{CaseResult, CaseRun, Job, Reported, Revisions, Settings, SnapshotMode};
+use crate::executor::PRIMARY;
+use crate::ledger::{Cause, Entry, State, Status};
 use crate::worker::Registry;
+use crate::worker::protocol::Stop;
 use verdict::{Comparison, Reason, Timing, Waiver};
 
 #[derive(Args, Clone, Debug)]
@@ -79,57 +83,67 @@ impl Gate<'_> {
             verdict.reasons.push(Reason::new(Concern::Failed, result, why.lines().next().unwrap_or_default(), true));
         }
         let mut review = Review::default();
-        if let Ok(new) = &*job.case
-            && let Err(error) = self.review(new, job, settings, result.status, &mut review)
-        {
-            review.raise(Concern::Uncompared, format!("{error:#}"));
+        if let Ok(new) = &*job.case {
+            let agreement = self.review(new, job, settings, result.status, &mut review).unwrap_or_else(|error| {
+                // An old revision that cannot be built or loaded may be waved through, and a lost worker may not.
+                let is_lost = matches!(error.downcast_ref(), Some(Stop::Lost(_)));
+                review.raise(if is_lost { Concern::Failed } else { Concern::Uncompared }, format!("{error:#}"));
+                if is_lost { Cause::Broken } else { Cause::NothingToCompare }.because(format!("{error:#}"))
+            });
+            result.ledger.record(Entry::new(Check::Agreement, "", agreement));
         }
         self.record(review, result, &mut verdict);
         verdict
     }
 
-    fn review(&self, new: &Case, job: &Job, settings: &Settings, status: Status, review: &mut Review) -> Result<()> {
+    /// Gives the state of the check that the two revisions agree.
+    fn review(&self, new: &Case, job: &Job, settings: &Settings, status: Status, review: &mut Review) -> Result<State> {
         let against = &self.options.against;
-        let Some(old) = self.history.case(new).with_context(|| format!("cannot read the case as of {against}"))? else {
-            review.notes.push(format!("new since {against}, so there is nothing to compare it with"));
-            return Ok(());
+        let not_compared = |review: &mut Review, why: String| {
+            review.notes.push(why.clone());
+            Ok(Cause::NothingToCompare.because(why))
         };
-        if settings.snapshots != crate::engine::SnapshotMode::Off {
-            stored::compare(&old, new, review);
+        let Some(old) = self.history.case(new).with_context(|| format!("cannot read the case as of {against}"))? else {
+            return not_compared(review, format!("new since {against}, so there is nothing to compare it with"));
+        };
+        if settings.snapshots != SnapshotMode::Off {
+            stored::compare(&old, new, review)?;
         }
         let info = job.device.info()?;
         contract::compare(&old, new, &info, review);
         if old.expect.is_some() || new.expect.is_some() || matches!(status, Status::Error | Status::Unsupported) {
-            return Ok(());
+            return Ok(Cause::NothingToCompare.because("the case expects a finding, or could not be run"));
         }
         if status == Status::Skipped {
-            review.notes.push("not compared: it does not run on this device".into());
-            return Ok(());
+            return not_compared(review, "not compared: it does not run on this device".into());
         }
         if let Launcher::Rust { name, .. } = &old.launch {
             anyhow::ensure!(self.registry.launchers.contains_key(name), "the old launcher `{name}` is gone");
-            review.notes.push(match old.source {
-                Some(_) => format!("the launcher `{name}` exists only in its new form: the kernels that it takes from `source` were compared, and changes to it were not"),
-                None => format!("not compared or timed: the launcher `{name}` exists only in its new form, and the case has no `source`"),
-            });
+            let why = format!("the launcher `{name}` exists only in its new form");
             if old.source.is_none() {
-                return Ok(());
+                return not_compared(review, format!("not compared or timed: {why}, and the case has no `source`"));
             }
+            review.notes.push(format!(
+                "{why}: the kernels that it takes from `source` were compared, and changes to it were not"
+            ));
         }
         let new = agreement::as_it_was(new, &old, &info, review)?;
         let settings = settings.narrowed(&job.build, 0);
         let _alone = job.device.take_turn()?;
-        let mut versus = job.versus(&old, &new, &info, &settings);
-        versus.old.builder.map_options(|option| self.history.old_option(option));
-        let examples = agreement::compare(&mut versus, status == Status::Passed, review)?;
-        if status == Status::Passed && job.device.uuid().is_some() {
-            speed::compare(&mut versus, self.options.slower_threshold, review);
+        let workers = [&old, &new].map(|case| job.workers(case, &settings));
+        workers[0].builder().map_options(|option| self.history.old_option(option));
+        let run = |case, workers| CaseRun::new(case, job.names(), &info, &settings, workers);
+        let mut revisions = Revisions::new(run(&old, &workers[0]), run(&new, &workers[1]));
+        let (agreement, examples) = agreement::compare(&mut revisions, status == Status::Passed, review)?;
+        if status == Status::Passed && !revisions.new.abilities(PRIMARY).counts_instructions {
+            speed::compare(&mut revisions, self.options.slower_threshold, review);
         }
-        builds::compare(&mut versus, &examples, review)
+        builds::compare(&revisions, &workers, &examples, review)?;
+        Ok(agreement)
     }
 
     fn record(&self, review: Review, result: &mut CaseResult, verdict: &mut Verdict) {
-        let mut stops = Vec::new();
+        let (mut stops, mut has_failed) = (Vec::new(), result.status == Status::Failed);
         for (concern, message, findings) in review.concerns {
             let message = self.history.shown(&message);
             let is_allowed = self.options.waivers.iter().any(|waiver| waiver.covers(concern, &result.case));
@@ -137,9 +151,7 @@ impl Gate<'_> {
             if reason.stops {
                 stops.extend(findings.is_empty().then(|| format!("{concern}: {message}")));
                 result.findings.extend(findings);
-                if matches!(result.status, Status::Passed | Status::Skipped) {
-                    result.status = Status::Failed;
-                }
+                has_failed = true;
             } else {
                 result.warnings.push(format!("{concern}: {message}"));
             }
@@ -148,6 +160,7 @@ impl Gate<'_> {
         if !stops.is_empty() {
             result.reason = Some(join(result.reason.take().into_iter().chain(stops), "\n"));
         }
+        result.conclude(has_failed);
         verdict.notes.extend(review.notes.iter().map(|note| format!("{}: {}", result.case, self.history.shown(note))));
         let (case, device) = (result.case.clone(), result.target());
         let named = |timing| Timing { case: case.clone(), device: device.clone(), ..timing };

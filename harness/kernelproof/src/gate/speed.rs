@@ -4,8 +4,9 @@ use super::verdict::Timing;
 use super::{Concern, Review};
 use crate::base::finding::{Finding, Kind};
 use crate::case::recipe::{Conditions, Recipe};
-use crate::engine::{Reported, Versus};
+use crate::engine::{Reported, Revisions, reported};
 use crate::example::Example;
+use crate::executor::PRIMARY;
 
 /// The chance that the true median lies beyond one end of the interval.
 const TAIL: f64 = 0.0005;
@@ -17,17 +18,17 @@ pub fn percent(text: &str) -> Result<f64, String> {
     percent.ok_or_else(|| "expected a percentage that is not negative, such as 2".into())
 }
 
-pub fn compare(versus: &mut Versus, threshold: f64, review: &mut Review) {
-    let (case, info) = (versus.new.case, versus.new.info);
+pub fn compare(revisions: &mut Revisions, threshold: f64, review: &mut Review) {
+    let (case, info) = (revisions.new.case, revisions.new.info);
     for named in case.examples.iter().filter(|named| named.recipe.benchmark) {
         let recipe = Recipe { conditions: Conditions::default(), ..named.recipe.clone() };
         let example = Example::new(case, info, &recipe).map_err(anyhow::Error::from);
-        let timing = match example.and_then(|example| versus.time(&example)) {
+        let timing = match example.and_then(|example| revisions.time(&example)) {
             Ok(rounds) => Timing { example: named.name.clone(), ..judge(&rounds, threshold) },
             Err(error) => {
                 let message = format!("did not time `{}`: {error:#}", named.name);
-                // The old version need not be able to run a benchmark that it did not have.
-                match versus.old.case.examples.iter().any(|old| old.recipe == named.recipe) {
+                // The old revision need not be able to run a benchmark that it did not have.
+                match revisions.old.case.examples.iter().any(|old| old.recipe == named.recipe) {
                     true => review.raise(Concern::Uncompared, message),
                     false => review.notes.push(message),
                 }
@@ -35,8 +36,7 @@ pub fn compare(versus: &mut Versus, threshold: f64, review: &mut Review) {
             }
         };
         if timing.slower {
-            let finding =
-                versus.new.reported(Finding::new(Kind::Slower, timing.to_string()), &versus.old.home(), &recipe);
+            let finding = reported(&revisions.new, Finding::new(Kind::Slower, timing.to_string()), PRIMARY, &recipe);
             let reported = Reported { example: Some(named.name.clone()), ..finding };
             review.concerns.push((Concern::Slower, timing.to_string(), vec![reported]));
         } else if timing.interval[1] > 1.0 + threshold / 100.0 {

@@ -1,5 +1,7 @@
 //! Snapshots and counterexamples that have changed or gone.
 
+use anyhow::Result;
+
 use super::{Concern, Review};
 use crate::base::files::shown;
 use crate::case::Case;
@@ -7,9 +9,9 @@ use crate::case::discover::snapshot_folder;
 use crate::store::counterexample::Counterexample;
 use crate::store::snapshot::SnapshotFile;
 
-pub fn compare(old: &Case, new: &Case, review: &mut Review) {
+pub fn compare(old: &Case, new: &Case, review: &mut Review) -> Result<()> {
     let [old_folder, folder] = [old, new].map(|case| snapshot_folder(&case.origin.path));
-    for old in SnapshotFile::all_in(&old_folder) {
+    for old in SnapshotFile::all_in(&old_folder)? {
         let new = SnapshotFile::new(&folder, &old.name);
         let change = match (old.read(), new.read()) {
             _ if !new.path.exists() => "is gone".to_owned(),
@@ -24,14 +26,15 @@ pub fn compare(old: &Case, new: &Case, review: &mut Review) {
         };
         review.raise(Concern::Snapshot, format!("{} {change}", shown(&new.path)));
     }
-    let kept = Counterexample::all_in(&folder).unwrap_or_default();
-    for (path, old) in Counterexample::all_in(&old_folder).unwrap_or_default() {
+    let kept = Counterexample::all_in(&folder)?;
+    for (path, old) in Counterexample::all_in(&old_folder)? {
         let still_runs = kept.iter().any(|(_, new)| new.recipe == old.recipe)
             || new.examples.iter().any(|named| named.recipe == old.recipe);
         if !still_runs {
             review.raise(Concern::Removed, format!("the counterexample {} is gone", shown(&path)));
         }
     }
+    Ok(())
 }
 
 /// The sum of all that a snapshot allows.

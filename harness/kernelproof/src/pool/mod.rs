@@ -4,7 +4,7 @@ mod output;
 mod process;
 mod sanitizer;
 mod session;
-mod witness;
+mod worker_log;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -12,7 +12,7 @@ use anyhow::Result;
 
 use process::Worker;
 pub use sanitizer::sanitizer_path;
-pub use session::{Limit, Order, Session};
+pub use session::Session;
 
 use crate::worker::protocol::Environment;
 
@@ -24,10 +24,16 @@ pub struct Spec {
     pub visible: String,
 }
 
-/// Workers of real GPUs that no session is using. A context takes a third of a second to make, so they are kept.
-static IDLE: Mutex<Vec<(Spec, Worker)>> = Mutex::new(Vec::new());
+/// A worker that no session is using. A context takes a third of a second to make, so workers are kept.
+struct Idle {
+    spec: Spec,
+    worker: Worker,
+    /// Whether it has served a session, whose launchers may have left state behind.
+    is_used: bool,
+}
 
-fn idle() -> MutexGuard<'static, Vec<(Spec, Worker)>> {
+fn idle() -> MutexGuard<'static, Vec<Idle>> {
+    static IDLE: Mutex<Vec<Idle>> = Mutex::new(Vec::new());
     IDLE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -35,22 +41,24 @@ impl Spec {
     /// Starts workers in the background until `count` are waiting.
     pub fn warm(&self, count: usize) -> Result<()> {
         let mut idle = idle();
-        for _ in idle.iter().filter(|(spec, _)| spec == self).count()..count {
-            idle.push((self.clone(), Worker::spawn(self)?));
+        for _ in idle.iter().filter(|waiting| waiting.spec == *self).count()..count {
+            idle.push(Idle { spec: self.clone(), worker: Worker::spawn(self)?, is_used: false });
         }
         Ok(())
     }
 
-    fn take(&self) -> Result<Worker> {
+    fn take(&self, must_be_unused: bool) -> Result<Worker> {
         let waiting = {
             let mut idle = idle();
-            idle.iter().position(|(spec, _)| spec == self).map(|position| idle.remove(position).1)
+            let position =
+                idle.iter().position(|waiting| waiting.spec == *self && !(must_be_unused && waiting.is_used));
+            position.map(|position| idle.remove(position).worker)
         };
         waiting.map_or_else(|| Worker::spawn(self), Ok)
     }
 
-    fn give_back(&self, worker: Worker) {
-        idle().insert(0, (self.clone(), worker));
+    fn give_back(&self, worker: Worker, is_used: bool) {
+        idle().insert(0, Idle { spec: self.clone(), worker, is_used });
     }
 }
 

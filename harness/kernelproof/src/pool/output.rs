@@ -1,4 +1,4 @@
-//! What a worker prints: its own marks, its sanitizer's reports, and the words of the user's code.
+//! Captures what a worker prints: its own marks, its sanitizer's reports, and the output of the user's code.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 use super::sanitizer;
 use crate::worker::protocol::{BUILDING_MARK, BUILT_MARK, MARK};
 
-/// So much of the user's output is kept after one request, and as much again of marks and reports.
-const MOST_KEPT: usize = 8 << 20;
+/// The limit for one request. It applies separately to the user's output, and to marks and reports.
+const MAX_KEPT_BYTES: usize = 8 << 20;
 
 /// A worker's standard output and error. It is in memory, since it is written and emptied for every example.
 pub struct Log(File);
@@ -24,7 +24,7 @@ impl Log {
         self.0.try_clone()
     }
 
-    /// What has been printed since this was last asked. A worker prints nothing between requests, so none is lost.
+    /// Returns the output so far, and empties the log. A worker prints nothing between requests, so nothing is lost.
     pub fn take(&self) -> io::Result<String> {
         let output = self.read()?;
         if !output.is_empty() {
@@ -33,17 +33,17 @@ impl Log {
         Ok(output)
     }
 
-    /// Whether the worker is importing or building, or has been since `seen` builds had ended.
+    /// Whether the worker is importing or building, or has finished more than `seen` builds. Updates `seen`.
     pub fn has_built(&self, seen: &mut usize) -> io::Result<bool> {
         let output = self.read()?;
         let ended = output.matches(BUILT_MARK).count();
         Ok(std::mem::replace(seen, ended) < ended || output.rfind(BUILDING_MARK) > output.rfind(BUILT_MARK))
     }
 
-    /// However much the user's code prints, it hides no report.
+    /// Drops the user's output beyond the limit, so that a flood of it cannot hide a report.
     fn read(&self) -> io::Result<String> {
-        let (mut kept, mut room) = (String::new(), [MOST_KEPT; 2]);
-        // The worker may be printing still, and for ever.
+        let (mut kept, mut room) = (String::new(), [MAX_KEPT_BYTES; 2]);
+        // Reading stops at the present length, since the worker may never stop printing.
         let so_far = ReadAt(&self.0, 0).take(self.0.metadata()?.len());
         for line in BufReader::new(so_far).split(b'\n') {
             let line = line?;
@@ -67,13 +67,13 @@ impl Read for ReadAt<'_> {
     }
 }
 
-/// Without the worker's own marks.
+/// The last lines of some output, without the worker's own marks.
 pub fn last_lines(output: &str) -> Vec<String> {
     let lines: Vec<&str> = output.lines().filter(|line| !line.starts_with(MARK) && !line.trim().is_empty()).collect();
     lines[lines.len().saturating_sub(12)..].iter().map(|line| line.chars().take(300).collect()).collect()
 }
 
-/// The end of some output, to be put after a message.
+/// Formats [`last_lines`] to follow an error message.
 pub fn last_words(output: &str) -> String {
     last_lines(output).iter().map(|line| format!("\n{line}")).collect()
 }

@@ -1,7 +1,6 @@
-//! One worker process: its socket, its output, and its end.
+//! Starts one worker process, exchanges messages with it, and kills it.
 
 use std::io::{self, BufRead, BufReader};
-use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
@@ -9,16 +8,18 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, hash};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process_group, prlimit};
 
 use super::output::{Log, last_words};
 use super::{Spec, sanitizer};
 use crate::base::device::DeviceInfo;
-use crate::worker::protocol::{self, Environment, Reply, Request, SOCKET_VARIABLE};
+use crate::worker::protocol::{self, Environment, Message, Reply, SOCKET_VARIABLE};
 
 /// A driver under a sanitizer on a busy machine can be slow to start.
 const START_LIMIT: Duration = Duration::from_secs(120);
-/// The longest that imports and builds can put off a time limit.
+/// A time limit is extended while the worker imports or builds, but for no longer than this.
 const BUILD_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 pub struct Worker {
@@ -33,12 +34,12 @@ pub struct Worker {
 /// Why no reply came.
 pub enum Silence {
     OutOfTime,
-    /// With how the process ended.
+    /// The process ended, with this exit status or signal.
     Ended(String),
 }
 
 impl Worker {
-    /// Returns at once; [`Worker::connect`] waits for it.
+    /// Starts the process and returns at once; [`Worker::connect`] waits until it is ready.
     pub fn spawn(spec: &Spec) -> Result<Worker> {
         let name =
             format!("kernelproof-{:x}", hash::BuildHasher::hash_one(&hash::RandomState::new(), std::process::id()));
@@ -51,63 +52,50 @@ impl Worker {
         };
         command
             .env(SOCKET_VARIABLE, name)
+            .env(protocol::ENVIRONMENT_VARIABLE, serde_json::to_string(&spec.environment)?)
             .env("CUDA_VISIBLE_DEVICES", &spec.visible)
             .env("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "0");
         command.stdin(Stdio::null()).stdout(log.writer()?).stderr(log.writer()?).process_group(0);
-        // SAFETY: `setrlimit` is safe to call between fork and exec, and reads only the value given.
-        unsafe {
-            command.pre_exec(|| {
-                libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-                Ok(())
-            })
-        };
-        let child = command
-            .env(protocol::ENVIRONMENT_VARIABLE, serde_json::to_string(&spec.environment)?)
-            .spawn()
-            .context("cannot start a worker")?;
+        let child = command.spawn().context("cannot start a worker")?;
+        // Shrinking a crash would otherwise leave a core file for every step.
+        let _ = prlimit(Some(Pid::from_child(&child)), Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
         Ok(Worker { child, listener, socket: None, log, environment: spec.environment.clone(), devices: Vec::new() })
     }
 
-    /// Waits until it has a device. Returns whether that was only now.
+    /// Waits until the worker has a device. Returns `false` if it was connected already.
     pub fn connect(&mut self) -> Result<bool> {
         if self.socket.is_some() {
             return Ok(false);
         }
-        // Counted and not read off a clock, which goes on while a run is suspended.
-        let mut waited = Duration::ZERO;
-        let mut waiting = libc::pollfd { fd: self.listener.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-        // SAFETY: `waiting` is one valid `pollfd`.
-        while unsafe { libc::poll(&mut waiting, 1, 50) } <= 0 {
-            waited += Duration::from_millis(50);
+        // The steps are counted, since a clock would go on while the run is suspended.
+        const STEP: Duration = Duration::from_millis(50);
+        let (step, mut waited) = (Timespec::try_from(STEP)?, Duration::ZERO);
+        while poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&step)) != Ok(1) {
+            waited += STEP;
             if self.child.try_wait()?.is_some() || waited > START_LIMIT {
                 let hint = "; `Suite::test` or `Suite::main` must be the first thing that `main` calls";
                 let hint = if matches!(self.environment, Environment::Sanitizer(_)) { "" } else { hint };
-                bail!(
-                    "a {} worker did not start ({}){hint}{}",
-                    self.environment.clone(),
-                    self.end(),
-                    last_words(&self.log.take()?)
-                );
+                return Err(self.give_up("did not start", hint));
             }
         }
         self.socket = Some(BufReader::new(self.listener.accept()?.0));
         match self.receive(START_LIMIT) {
             Ok(Reply::Ready(devices)) => self.devices = devices,
             Ok(Reply::Failed(reason)) => bail!("{reason}{}", last_words(&self.log.take()?)),
-            _ => bail!(
-                "a {} worker did not reach its device ({}){}",
-                self.environment.clone(),
-                self.end(),
-                last_words(&self.log.take()?)
-            ),
+            _ => return Err(self.give_up("did not reach its device", "")),
         }
         Ok(true)
     }
 
-    /// A worker that is gone shows when its reply is awaited.
-    pub fn send(&mut self, request: &Request) {
+    fn give_up(&mut self, failure: &str, hint: &str) -> anyhow::Error {
+        let (status, output) = (self.kill(), last_words(&self.log.take().unwrap_or_default()));
+        anyhow!("a {} worker {failure} ({status}){hint}{output}", self.environment)
+    }
+
+    /// Ignores errors, since [`Worker::receive`] reports a worker that has died.
+    pub fn send(&mut self, message: &Message) {
         if let Some(socket) = &self.socket {
-            let _ = protocol::send(socket.get_ref(), request);
+            let _ = protocol::send(socket.get_ref(), message);
         }
     }
 
@@ -135,20 +123,19 @@ impl Worker {
             Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) => {
                 Err(Silence::OutOfTime)
             }
-            Err(_) => Err(Silence::Ended(self.end())),
+            Err(_) => Err(Silence::Ended(self.kill())),
         }
     }
 
-    /// Ends it, if it has not ended, and says how it did.
-    fn end(&mut self) -> String {
-        // SAFETY: it takes no pointers. The group is the child's own, and its number stays taken while any member lives.
-        unsafe { libc::kill(-(self.child.id() as i32), libc::SIGKILL) };
+    /// Kills the worker with its sanitizer and its children, and returns its exit status.
+    fn kill(&mut self) -> String {
+        let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         self.child.wait().map_or_else(|error| error.to_string(), |status| status.to_string())
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        self.end();
+        self.kill();
     }
 }

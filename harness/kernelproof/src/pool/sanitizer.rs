@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use anyhow::{Context, Result};
 use regex::{Captures, Regex};
@@ -13,7 +13,7 @@ use crate::base::finding::{Finding, Kind, Site, SourceLine};
 use crate::base::text::{bytes, past_end};
 use crate::compile::installed_roots;
 
-/// With the space, so that a rule which the user's code prints is no report.
+/// Starts each line of a report. The space tells it from a row of equals signs that the user's code prints.
 pub(super) const PREFIX: &str = "========= ";
 
 pub fn sanitizer_path() -> Result<PathBuf> {
@@ -28,12 +28,19 @@ pub fn sanitizer_path() -> Result<PathBuf> {
         .context("compute-sanitizer is not on the PATH or under CUDA_HOME")
 }
 
+/// Every flag but `--strip-paths` is in the sanitizer of CUDA 12.1 and later.
 pub(super) fn command(tool: Tool, program: &Path) -> Result<Command> {
-    let mut command = Command::new(sanitizer_path()?);
-    command.args(["--tool", &tool.to_string()]);
-    // The limit counts over the life of the process, and a refused call is the launcher's to handle.
+    static STRIPS_PATHS: OnceLock<bool> = OnceLock::new();
+    let sanitizer = sanitizer_path()?;
+    let mut command = Command::new(&sanitizer);
+    command.args(["--tool", &tool.to_string(), "--destroy-on-device-error", "kernel"]);
+    // The print limit counts over the life of the process, and a refused API call is the launcher's to handle.
     command.args(["--print-limit", "0", "--report-api-errors", "no", "--show-backtrace", "device"]);
-    command.args(["--destroy-on-device-error", "kernel", "--strip-paths", "no"]);
+    // Versions before CUDA 12.8 always print whole paths, and reject the flag.
+    let help = || Command::new(&sanitizer).arg("--help").output().map(|help| help.stdout).unwrap_or_default();
+    if *STRIPS_PATHS.get_or_init(|| String::from_utf8_lossy(&help()).contains("--strip-paths")) {
+        command.args(["--strip-paths", "no"]);
+    }
     if tool == Tool::Initcheck {
         // The harness reads back outputs that may be unwritten.
         command.args(["--check-api-memory-access", "no"]);
@@ -42,7 +49,7 @@ pub(super) fn command(tool: Tool, program: &Path) -> Result<Command> {
     Ok(command)
 }
 
-/// The kind of fault that the tool's canary has.
+/// The kind of fault that is planted to prove that the tool works.
 pub(super) fn planted(tool: Tool) -> Kind {
     match tool {
         Tool::Memcheck => Kind::OutOfBounds,
@@ -52,12 +59,10 @@ pub(super) fn planted(tool: Tool) -> Kind {
     }
 }
 
-/// One finding for each kind and place. A record that is not understood is a finding too, never silence.
+/// Returns what the sanitizer says about the kernel: one finding for each kind and place, causes first.
 pub(super) fn parse(output: &str) -> Vec<Finding> {
-    let lines = output.lines().filter_map(|line| line.split_once(PREFIX)).map(|(_, rest)| rest);
-    let lines: Vec<&str> = lines.filter(|line| !line.trim().is_empty()).collect();
     let mut findings: Vec<Finding> = Vec::new();
-    for finding in lines.chunk_by(|_, next| next.starts_with(' ')).filter_map(record) {
+    for finding in records(output).iter().filter_map(|record| Some(finding(kind_of(record)?, record))) {
         if !findings.iter().any(|known| (known.kind, known.location()) == (finding.kind, finding.location())) {
             findings.push(finding);
         }
@@ -66,92 +71,103 @@ pub(super) fn parse(output: &str) -> Vec<Finding> {
     findings
 }
 
-fn captures<'t>(pattern: &LazyLock<Regex>, lines: &[&'t str]) -> Vec<Captures<'t>> {
-    lines.iter().filter_map(|line| pattern.captures(line)).collect()
+/// Returns the first sign that the sanitizer may have missed something, such as an unsupported device or a full
+/// buffer. Every record counts that is neither a finding nor known to be harmless, so a new message is never ignored.
+pub(super) fn trouble(output: &str) -> Option<String> {
+    let is_trouble = |record: &String| kind_of(record).is_none() && !HARMLESS.is_match(heading(record));
+    records(output).into_iter().find(is_trouble).map(|record| heading(&record).to_owned())
 }
 
 macro_rules! patterns {
-    ($($name:ident = $pattern:literal;)*) => {
-        $(static $name: LazyLock<Regex> = LazyLock::new(|| Regex::new($pattern).expect("a valid pattern"));)*
+    ($($(#[$doc:meta])* $name:ident = $pattern:literal;)*) => {
+        $($(#[$doc])* static $name: LazyLock<Regex> = LazyLock::new(|| Regex::new($pattern).expect("a valid pattern"));)*
     };
 }
 
 patterns! {
-    FRAME = r"(?:\bat |Device Frame: ?).*? in (.+):(\d+)(?: \[\d+ hazards?\])?\s*$";
+    /// The banner and totals, failed API calls, the worker's own death (which its parent sees), warnings about features
+    /// that the harness does not use, and a title between equals signs that the user's code prints.
+    HARMLESS = r"(?x) ^COMPUTE-SANITIZER | ^\w+\ SUMMARY: | ^Program\ hit | ^(Host|CUDA)\ API
+        | process\ didn't\ terminate\ successfully | ^Target\ application\ returned\ an\ error
+        | clearing\ it\ before\ target\ process\ launch | Leakcheck\ will\ be\ disabled | ===$";
+    /// A frame such as `at f()+0x50 in a.cu:6`.
+    FRAME = r"(?:\bat |Device Frame:).*? in (.+):(\d+)(?: \[\S+ hazards?\])?\s*$";
+    /// The same frame as CUDA 12.1 prints it: `at 0x50 in a.cu:6:f()`.
+    OLD_FRAME = r"(?:\bat 0x[0-9a-f]+ in |Device Frame:)(.+?):(\d+):";
     THREAD = r"by thread \((\d+),(\d+),(\d+)\) in block \((\d+),(\d+),(\d+)\)";
     ACCESS = r"^(?:Invalid|Uninitialized) __(\w+)__ (?:memory )?(\w+) of size (\d+)";
     DISTANCE = r"is ([\d,]+) bytes (before|after) the nearest allocation at \S+ of size ([\d,]+) bytes";
 }
 
-fn record(lines: &[&str]) -> Option<Finding> {
-    let head = lines[0].trim();
-    let mentions = |words: &str| lines.iter().any(|line| line.contains(words));
-    let kind = match head {
-        _ if head.starts_with("COMPUTE-SANITIZER")
-            || head.contains("SUMMARY")
-            || head.starts_with("Program hit")
-            || head.starts_with("Host API") =>
-        {
-            return None;
-        }
-        _ if head.contains("Race reported") || head.contains("hazard detected") => Kind::Race,
-        _ if head.starts_with("Invalid") && mentions("misaligned") => Kind::Misaligned,
-        _ if head.starts_with("Invalid __") || head.starts_with("Out-of-range") || head.starts_with("Malloc/Free") => {
-            Kind::OutOfBounds
-        }
-        _ if head.starts_with("Misaligned") => Kind::Misaligned,
-        _ if head.starts_with("Uninitialized") => Kind::Uninitialized,
-        _ if head.starts_with("Trace/breakpoint trap")
-            || head.contains("assert")
-            || head.contains("Illegal instruction") =>
-        {
-            Kind::Trap
-        }
-        _ if head.starts_with("Barrier error") || head.starts_with("Warpgroup") => Kind::Sync,
-        _ => Kind::Crash,
-    };
-    let line = |frame: &Captures| SourceLine { file: frame[1].to_owned(), line: frame[2].parse().unwrap_or(0) };
-    let mut stack: Vec<SourceLine> = captures(&FRAME, lines).iter().map(line).collect();
+/// Splits a report into records. A record is a heading and the indented lines under it.
+fn records(output: &str) -> Vec<String> {
+    let lines = output.lines().filter_map(|line| line.split_once(PREFIX)).map(|(_, rest)| rest);
+    let lines: Vec<&str> = lines.filter(|line| !line.trim().is_empty()).collect();
+    lines.chunk_by(|_, next| next.starts_with(' ')).map(|record| record.join("\n")).collect()
+}
+
+fn heading(record: &str) -> &str {
+    record.lines().next().unwrap_or_default().trim()
+}
+
+/// Returns `None` for a record that is not about the kernel. An unknown record that names a thread is a crash.
+fn kind_of(record: &str) -> Option<Kind> {
+    let heading = heading(record);
+    let starts_with = |openings: &[&str]| openings.iter().any(|opening| heading.starts_with(opening));
+    Some(match () {
+        () if heading.contains("Race reported") || heading.contains("hazard detected") => Kind::Race,
+        () if starts_with(&["Invalid __"]) && record.contains(" is misaligned") => Kind::Misaligned,
+        () if starts_with(&["Invalid __", "Out-of-range", "Malloc/Free"]) => Kind::OutOfBounds,
+        () if starts_with(&["Misaligned"]) => Kind::Misaligned,
+        () if starts_with(&["Uninitialized"]) => Kind::Uninitialized,
+        () if starts_with(&["Trace/breakpoint trap", "Warp assert", "Illegal instruction"]) => Kind::Trap,
+        () if starts_with(&["Barrier error", "Warpgroup", "Deadlock detected"]) => Kind::Sync,
+        () if THREAD.is_match(record) => Kind::Crash,
+        () => return None,
+    })
+}
+
+fn finding(kind: Kind, record: &str) -> Finding {
+    let frames = record.lines().filter_map(|line| FRAME.captures(line).or_else(|| OLD_FRAME.captures(line)));
+    let line = |frame: Captures| SourceLine { file: frame[1].to_owned(), line: frame[2].parse().unwrap_or(0) };
+    let mut stack: Vec<SourceLine> = frames.map(line).collect();
     let other =
         (kind == Kind::Race && stack.len() > 1).then(|| Site { stack: stack.split_off(1)[..1].to_vec(), thread: None });
+    // Older versions repeat the innermost frame.
+    stack.dedup();
     let triple = |found: &Captures, first: usize| [0, 1, 2].map(|dim| found[first + dim].parse().unwrap_or(0));
-    let thread = captures(&THREAD, lines).first().map(|found| (triple(found, 4), triple(found, 1)));
+    let thread = THREAD.captures(record).map(|found| (triple(&found, 4), triple(&found, 1)));
+    Finding { site: Site { stack, thread }, other, ..Finding::new(kind, message(kind, record)) }
+}
 
-    let message = match ACCESS.captures(head) {
-        _ if kind == Kind::Race => {
-            "two threads use the same shared memory with no barrier between, and one of them writes".to_owned()
+/// Words a record as the virtual GPU words the same fault.
+fn message(kind: Kind, record: &str) -> String {
+    if kind == Kind::Race {
+        return "two threads use the same shared memory with no barrier between, and one of them writes".to_owned();
+    }
+    let Some(access) = ACCESS.captures(record) else { return heading(record).to_owned() };
+    let number = |digits: &str| digits.replace(',', "").parse::<u64>().unwrap_or(0);
+    let place = match (kind, DISTANCE.captures(record)) {
+        (Kind::Misaligned, _) => "at a misaligned address".to_owned(),
+        (Kind::Uninitialized, _) => "that nothing has written".to_owned(),
+        // The sanitizer counts from the allocation's last byte.
+        (_, Some(near)) if &near[2] == "after" => {
+            format!("{} an allocation of {}", past_end(number(&near[1]).saturating_sub(1)), bytes(number(&near[3])))
         }
-        Some(access) => {
-            let number = |digits: &str| digits.replace(',', "").parse::<u64>().unwrap_or(0);
-            let place = match (kind, captures(&DISTANCE, lines).first()) {
-                (Kind::Misaligned, _) => "at a misaligned address".to_owned(),
-                (Kind::Uninitialized, _) => "that nothing has written".to_owned(),
-                // The tool counts from the last byte.
-                (_, Some(near)) => {
-                    let (distance, size) = (number(&near[1]), bytes(number(&near[3])));
-                    let side = if &near[2] == "after" {
-                        past_end(distance.saturating_sub(1))
-                    } else {
-                        format!("{} before", bytes(distance))
-                    };
-                    format!("{side} an allocation of {size}")
-                }
-                (_, None) => "out of bounds".to_owned(),
-            };
-            format!("{}-byte {} of {} memory {place}", &access[3], &access[2], &access[1])
-        }
-        None => head.to_owned(),
+        (_, Some(near)) => format!("{} before an allocation of {}", bytes(number(&near[1])), bytes(number(&near[3]))),
+        (_, None) => "out of bounds".to_owned(),
     };
-    Some(Finding { site: Site { stack, thread }, other, ..Finding::new(kind, message) })
+    format!("{}-byte {} of {} memory {place}", &access[3], &access[2], &access[1])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// What the tool printed for the kernel that the recording marks with this letter.
+    /// Parses what the tool printed for the kernel that the recording marks with this letter.
     fn recorded(kernel: char) -> Vec<Finding> {
         let text = std::fs::read_to_string("tests/recorded/sanitizer.txt").unwrap();
+        assert_eq!(trouble(&text), None);
         parse(text.split_once(&format!("\n# {kernel}\n")).unwrap().1.split_once("\n# ->").unwrap().0)
     }
 
@@ -193,9 +209,46 @@ mod tests {
         assert_eq!(race.other.as_ref().unwrap().stack[0].line, 13);
     }
 
+    fn report(lines: &[&str]) -> String {
+        lines.iter().map(|line| format!("{PREFIX}{line}\n")).collect()
+    }
+
     #[test]
-    fn only_known_chatter_is_silence() {
-        assert_eq!(parse("========= COMPUTE-SANITIZER\nInvalid input\n========= ERROR SUMMARY: 0 errors\n"), []);
-        assert_eq!(parse("========= Error: Device not supported\n")[0].kind, Kind::Crash);
+    fn reads_the_frames_of_cuda_12_1() {
+        let found = parse(&report(&[
+            "Invalid __global__ write of size 4 bytes",
+            "    at 0xb0 in /my kernels/misaligned.cu:39:ops::store(float *)",
+            "    Device Frame:/my kernels/misaligned.cu:39:ops::store(float *) [0xb0]",
+            "    Device Frame:/my kernels/a.cu:44:fill() [0x30]",
+            "Error: Race reported between Write access at 0x460 in /k/SUMMARY.cu:9:sum(int *)",
+            "    and Read access at 0x7a0 in /k/SUMMARY.cu:14:sum(int *) [1,508 hazards]",
+        ]));
+        let lines = |site: &Site| crate::base::text::join(&site.stack, ", ");
+        assert_eq!([found[0].kind, found[1].kind], [Kind::OutOfBounds, Kind::Race]);
+        assert_eq!(lines(&found[0].site), "/my kernels/misaligned.cu:39, /my kernels/a.cu:44");
+        assert_eq!(lines(&found[1].site), "/k/SUMMARY.cu:9");
+        assert_eq!(lines(found[1].other.as_ref().unwrap()), "/k/SUMMARY.cu:14");
+    }
+
+    #[test]
+    fn what_it_says_of_itself_is_no_finding_and_only_known_messages_are_ignored() {
+        for (line, is_trouble) in [
+            ("Error: Device not supported.", true),
+            ("Internal Sanitizer Error: The Sanitizer encountered an error while launching assert_coredump", true),
+            ("Warning: Maximum number of hazards reached.", true),
+            ("12 errors were skipped (error buffer overflow).", true),
+            ("Warning: a message of a later version", true),
+            ("Warning: Confidential compute developer mode detected. Leakcheck will be disabled.", false),
+            ("Error: process didn't terminate successfully", false),
+            (
+                "Variable environment X is not supported by compute-sanitizer, clearing it before target process launch.",
+                false,
+            ),
+            ("my results =========", false),
+        ] {
+            let output = report(&["COMPUTE-SANITIZER", line, "ERROR SUMMARY: 1 error"]);
+            assert_eq!((parse(&output), trouble(&output)), (vec![], is_trouble.then(|| line.to_owned())));
+        }
+        assert_eq!(parse(&report(&["A new fault", "    by thread (0,0,0) in block (0,0,0)"]))[0].kind, Kind::Crash);
     }
 }

@@ -1,13 +1,14 @@
-//! GitHub Actions' workflow commands, which put a message on a line of a pull request.
+//! Renders findings as GitHub Actions' workflow commands, which put a message on a line of a pull request.
 
 use std::env;
 use std::path::{self, Path, PathBuf};
 
 use super::{Report, file_and_line, text, word};
 use crate::base::text::{count, join};
-use crate::engine::{CaseResult, Status};
+use crate::engine::CaseResult;
+use crate::ledger::Status;
 
-/// GitHub shows only the first ten errors of a step, so a bug gets one however many devices show it.
+/// GitHub shows only the first ten errors of a step, so each bug gets one error, however many devices show it.
 pub fn render(report: &Report) -> String {
     let problems = report.problems().into_iter().map(|problem| command(&[("title", "kernelproof".into())], &problem));
     let troubles = report.troubles().into_iter().filter(|group| group[0].status != Status::Skipped);
@@ -20,9 +21,7 @@ fn annotation(group: &[&CaseResult]) -> String {
     let (file, line) = located.unwrap_or((&result.path, 1));
     let what = finding.map_or(word(result.status).to_owned(), |finding| finding.kind.to_string());
     let mut message = text::result(result);
-    if let [_, others @ ..] = group
-        && !others.is_empty()
-    {
+    if let others @ [_, ..] = &group[1..] {
         let named = join(others.iter().take(8).map(|other| other.target()), ", ");
         message += &format!("\nand on {}: {named}", count(others.len(), "other"));
     }
@@ -32,9 +31,9 @@ fn annotation(group: &[&CaseResult]) -> String {
 
 /// GitHub wants a path from the root of the repository, and a step may run in a folder below it.
 fn in_repository(file: &str) -> String {
-    let whole = path::absolute(file).unwrap_or(file.into());
+    let absolute = path::absolute(file).unwrap_or(file.into());
     let root = env::var_os("GITHUB_WORKSPACE").and_then(|root| PathBuf::from(root).canonicalize().ok());
-    root.and_then(|root| whole.strip_prefix(root).ok()).unwrap_or(Path::new(file)).display().to_string()
+    root.and_then(|root| absolute.strip_prefix(root).ok()).unwrap_or(Path::new(file)).display().to_string()
 }
 
 fn command(properties: &[(&str, String)], message: &str) -> String {

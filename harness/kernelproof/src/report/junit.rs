@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::{Report, text};
-use crate::engine::Status;
+use crate::ledger::Status;
 
 pub fn render(report: &Report) -> Result<String> {
     let mut suites: IndexMap<String, TestSuite> = IndexMap::new();
@@ -25,7 +25,7 @@ pub fn render(report: &Report) -> Result<String> {
         finding.inspect(|finding| _ = status.set_type(finding.kind.to_string()));
         let mut test = TestCase::new(text::printable(&result.case), status);
         test.set_classname(result.target()).set_time(Duration::try_from_secs_f64(result.seconds).unwrap_or_default());
-        test.set_system_out(text::result(result));
+        test.set_system_out(format!("{}\n{}", text::result(result), text::ledger(result)));
         suites.entry(result.target()).or_insert_with(|| TestSuite::new(result.target())).add_test_case(test);
     }
     for problem in report.problems().iter().map(|problem| text::printable(problem)) {

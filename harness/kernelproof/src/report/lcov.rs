@@ -1,4 +1,4 @@
-//! The coverage of several results together, also as an lcov tracefile.
+//! Adds up the coverage of several results, and renders it as an lcov tracefile.
 
 use kernelproof_vgpu as vgpu;
 

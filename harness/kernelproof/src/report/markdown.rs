@@ -1,11 +1,12 @@
 //! A summary for a CI job's page. The user's text stands only in code spans and blocks, where nothing is markup.
 
 use super::{Report, STATUSES, grouped, text, word};
-use crate::base::text::{count, join};
-use crate::engine::{CaseResult, Status};
+use crate::base::text::join;
+use crate::engine::CaseResult;
+use crate::ledger::Status;
 
 /// GitHub drops a step's summary of more than 1 MiB.
-const MOST_BYTES: usize = 900_000;
+const MAX_BYTES: usize = 900_000;
 
 pub fn render(report: &Report) -> String {
     let mut page =
@@ -28,16 +29,10 @@ pub fn render(report: &Report) -> String {
     let mut sections: Vec<String> = Vec::new();
     sections.extend(report.gate.iter().map(|verdict| format!("\n### Release gate\n\n{}", block(&verdict.to_string()))));
     sections.extend(report.troubles().iter().map(|group| trouble(group)));
-    let notes = report.results.iter().flat_map(|result| result.unchecked.iter().map(move |note| (result, note)));
-    let notes = grouped(notes, |(_, note)| note.split(": ").next());
-    if !notes.is_empty() {
-        let line = |group: &Vec<(&CaseResult, &String)>| {
-            format!("- {}, such as {}: {}\n", count(group.len(), "result"), span(&group[0].0.case), span(group[0].1))
-        };
-        sections.push(format!("\n### Not checked\n\n{}", String::from_iter(notes.values().map(line))));
-    }
+    let gaps = text::not_checked(&report.results);
+    sections.extend((!gaps.is_empty()).then(|| format!("\n### Not checked\n\n{}", block(gaps.trim_end()))));
     for (position, section) in sections.iter().enumerate() {
-        if page.len() + section.len() > MOST_BYTES {
+        if page.len() + section.len() > MAX_BYTES {
             return page + &format!("\nThe HTML report has {} more.\n", sections.len() - position);
         }
         page += section;

@@ -4,6 +4,7 @@ mod annotations;
 mod html;
 mod junit;
 mod lcov;
+mod ledger;
 mod markdown;
 mod outputs;
 mod plan;
@@ -21,7 +22,8 @@ pub use outputs::Outputs;
 pub use plan::{Part, Plan, Shard};
 
 use crate::base::files::{self, shown};
-use crate::engine::{CaseResult, Profile, Reported, Settings, Status};
+use crate::engine::{CaseResult, Profile, Reported, Settings};
+use crate::ledger::Status;
 
 const FORMAT: u32 = 1;
 /// The largest stored report that is read, and the largest source file that travels in one.

@@ -4,10 +4,12 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Report, lcov};
+use super::{Report, lcov, ledger};
 use crate::base::text::{count, join};
-use crate::engine::{CaseResult, Device, Reported, Settings, Status};
+use crate::engine::{CaseResult, Reported, Settings};
 use crate::example::vars;
+use crate::executor::Device;
+use crate::ledger::{Cause, Entry, Status};
 
 /// Says which devices are used, and the seed that repeats the run.
 pub fn heading(devices: &[Device], settings: &Settings) -> String {
@@ -33,7 +35,11 @@ pub fn result(result: &CaseResult) -> String {
         Status::Error => "ERROR",
     };
     let tail = match (result.status, result.findings.is_empty()) {
-        (Status::Passed, true) => format!(": {} in {:.1} s", count(result.examples, "example"), result.seconds),
+        (Status::Passed, true) => {
+            let compared = compared(result).map(|words| format!(", {words}")).unwrap_or_default();
+            let checked = join(result.checks.iter().filter(|check| check.is_headline()), ", ");
+            format!(": {} in {:.1} s{compared}; checked: {checked}", count(result.examples, "example"), result.seconds)
+        }
         (Status::Passed, false) => ": found as expected".to_owned(),
         _ => String::new(),
     };
@@ -41,11 +47,12 @@ pub fn result(result: &CaseResult) -> String {
     for group in result.findings.chunk_by(|a, b| a.recipe == b.recipe) {
         lines.extend(group.iter().flat_map(finding).chain(example(&group[0])));
     }
-    if result.status == Status::Passed && result.findings.is_empty() {
-        let largest =
-            result.largest.iter().map(|largest| format!("; largest example: {}", vars::describe(&largest.vars)));
-        lines.push(format!("checked: {}{}", join(&result.checks, ", "), join(largest, "")));
-        lines.extend(result.unchecked.iter().map(|note| format!("not checked: {note}")));
+    // What a pass did not check is said at the end of the run, once for all the cases that share it.
+    let hidden =
+        Vec::from_iter(ledger::not_done(result).filter(|entry| entry.has_cause(Cause::Finding)).map(Entry::name));
+    if result.status == Status::Failed && !hidden.is_empty() {
+        let more = (hidden.len() > 6).then(|| format!("{} more", hidden.len() - 6));
+        lines.push(format!("not checked while it fails: {}", join(hidden.into_iter().take(6).chain(more), ", ")));
     }
     if result.round > 0 {
         lines.push(format!("in round {}, which --seed {} repeats", result.round + 1, result.seed));
@@ -53,6 +60,27 @@ pub fn result(result: &CaseResult) -> String {
     lines.extend(result.warnings.iter().map(|warning| format!("note: {warning}")));
     let lines = join(lines.iter().map(|line| format!("\n  {line}")), "");
     inert(&format!("{word} {} on {}{tail}{lines}", result.case, result.target()))
+}
+
+/// Names the largest example whose values were compared.
+pub(super) fn compared(result: &CaseResult) -> Option<String> {
+    let largest = result.largest_compared.as_ref()?;
+    let vars = Some(vars::describe(&largest.vars)).filter(|vars| (1..=80).contains(&vars.len()));
+    Some(format!("values compared up to {}", vars.unwrap_or_else(|| count(largest.elements, "element"))))
+}
+
+/// A result's whole ledger, an entry a line.
+pub fn ledger(result: &CaseResult) -> String {
+    let line = |entry| {
+        let (state, particulars) = ledger::describe(entry);
+        format!("\n  {state:<12}  {}: {}", entry.name(), particulars.lines().next().unwrap_or_default())
+    };
+    inert(&format!(
+        "ledger of {} on {}:{}",
+        result.case,
+        result.target(),
+        join(result.ledger.entries().iter().map(line), "")
+    ))
 }
 
 /// Names and messages are the user's text, and must drive neither a terminal nor the CI runner that reads the log.
@@ -109,7 +137,7 @@ pub(super) fn replay(finding: &Reported) -> Option<String> {
     shlex::try_join([&program, "replay", finding.counterexample.as_ref()?]).ok()
 }
 
-/// The lines that no example reached, and the count of each status.
+/// What was not checked, the lines that no example reached, and the count of each status.
 pub fn summary(report: &Report) -> String {
     let complete = report.results.iter().filter(|result| result.status == Status::Passed && result.findings.is_empty());
     let mut lines = Vec::new();
@@ -128,7 +156,7 @@ pub fn summary(report: &Report) -> String {
         lines.push(format!("{} in up to {rounds} rounds", count(examples, "example")));
     }
     lines.push(counts(report));
-    inert(&lines.join("\n"))
+    not_checked(&report.results) + &inert(&lines.join("\n"))
 }
 
 /// Such as `7 passed, 1 failed, 2 skipped`.
@@ -139,11 +167,10 @@ pub(super) fn counts(report: &Report) -> String {
     format!("{} passed, {} failed{others}", of(Status::Passed), of(Status::Failed))
 }
 
-/// What the passed tests did not check, which a test runner's "ok" would hide. One line a subject.
-pub fn gaps(results: &[CaseResult]) -> String {
-    let passed = results.iter().filter(|result| result.status == Status::Passed && result.findings.is_empty());
-    let mut notes: Vec<&str> = passed.flat_map(|result| &result.unchecked).map(String::as_str).collect();
-    notes.sort_unstable();
-    let subjects = notes.chunk_by(|a, b| a.split(": ").next() == b.split(": ").next());
-    join(subjects.map(|same| format!("not checked in {}: {}\n", count(same.len(), "test"), same[0])), "")
+/// What the results that passed did not check, which a bare "ok" would hide.
+pub fn not_checked(results: &[CaseResult]) -> String {
+    let section = |(which, lines): (String, Vec<String>)| {
+        format!("in {which}:\n{}", join(lines.iter().map(|line| format!("  not checked: {line}\n")), ""))
+    };
+    inert(&join(ledger::gaps(results).into_iter().map(section), ""))
 }

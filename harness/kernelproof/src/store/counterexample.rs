@@ -49,7 +49,10 @@ impl Counterexample {
     }
 
     pub fn all_in(folder: &Path) -> Result<Vec<(PathBuf, Counterexample)>> {
-        super::listed(folder, "yaml").into_iter().map(|path| Ok((path.clone(), Counterexample::read(&path)?))).collect()
+        super::listed(folder, "yaml")?
+            .into_iter()
+            .map(|path| Ok((path.clone(), Counterexample::read(&path)?)))
+            .collect()
     }
 
     /// Its name follows from its recipe, so finding it twice saves it once.

@@ -4,22 +4,29 @@ pub mod counterexample;
 pub mod snapshot;
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::base::files::shown;
 use crate::case::yaml;
 
 const MAX_FILE_SIZE: u64 = 16 << 20;
 
-/// The files in `folder` with this extension, in order of name.
-fn listed(folder: &Path, extension: &str) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut paths: Vec<_> = paths.filter(|path| path.extension().is_some_and(|end| end == extension)).collect();
+/// The files in `folder` with this extension, in order of name. Only a folder that does not exist counts as empty.
+fn listed(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let is_dangling_link = || folder.ancestors().any(|part| part.is_symlink() && !part.exists());
+    let mut paths: Vec<PathBuf> = match entries {
+        Err(error) if error.kind() == ErrorKind::NotFound && !is_dangling_link() => Vec::new(),
+        entries => entries.with_context(|| format!("cannot read the folder {}", shown(folder)))?,
+    };
+    paths.retain(|path| path.extension().is_some_and(|end| end == extension));
     paths.sort();
-    paths
+    Ok(paths)
 }
 
 /// Reads the version first, so that a newer file is refused for being newer and not for its keys.

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use insta::Comparator;
 use serde::{Deserialize, Serialize};
 
 use crate::base::files::{self, shown};
@@ -32,15 +31,8 @@ impl Snapshot {
         Snapshot { format: FORMAT, recipe, outputs }
     }
 
-    fn parse(file: &str, snapshot: &insta::Snapshot) -> Result<Snapshot> {
-        super::read(
-            file,
-            &snapshot.as_text().with_context(|| format!("{file}: not a text snapshot"))?.to_string(),
-            FORMAT,
-        )
-    }
-
-    /// How `new` departs from this one, beyond the allowances that this one recorded.
+    /// How `new` departs from this one, beyond the allowances that this one recorded. It compares as numbers, so that
+    /// one snapshot serves every GPU and compiler.
     fn differences(&self, new: &Snapshot) -> Vec<String> {
         if self.recipe != new.recipe {
             return vec!["the example's recipe has changed".into()];
@@ -64,6 +56,11 @@ impl Snapshot {
                     let is = news.get(index).map_or("not recorded".to_owned(), |is| is.value.to_string());
                     differences.push(format!("{what} {index} of `{}` was {was}, and is {is}", old.name));
                 }
+                // A snapshot that has lost its numbers would otherwise match any output.
+                if let Some(index) = news.keys().find(|index| !olds.contains_key(*index)) {
+                    differences
+                        .push(format!("it lacks {what} {index} of `{}`, so it may have been cut short", old.name));
+                }
             }
             for (what, was, is) in [("NaN", old.nan, new.nan), ("infinite", old.infinite, new.infinite)] {
                 differences.extend((was != is).then(|| {
@@ -76,53 +73,32 @@ impl Snapshot {
     }
 }
 
-/// Compares as numbers, so that one snapshot serves every GPU and compiler.
-#[derive(Clone)]
-struct WithinAllowance;
-
-impl Comparator for WithinAllowance {
-    fn matches(&self, stored: &insta::Snapshot, new: &insta::Snapshot) -> bool {
-        matches!([stored, new].map(|snapshot| Snapshot::parse("", snapshot)), [Ok(stored), Ok(new)] if stored.differences(&new).is_empty())
-    }
-
-    fn dyn_clone(&self) -> Box<dyn Comparator> {
-        Box::new(self.clone())
-    }
-}
-
-/// insta reads snapshots from files only, and takes no byte order mark.
-fn through_insta(file: &str, text: &str) -> Result<insta::Snapshot> {
-    let temporary = tempfile::Builder::new().suffix(".snap").tempfile()?;
-    fs::write(&temporary, text)?;
-    insta::Snapshot::from_file(temporary.path()).map_err(|error| anyhow!("{file}: {error}"))
-}
-
 impl SnapshotFile {
     pub fn new(folder: &Path, name: &str) -> SnapshotFile {
         SnapshotFile { name: name.to_owned(), path: folder.join(format!("{name}.snap")) }
     }
 
-    pub fn all_in(folder: &Path) -> Vec<SnapshotFile> {
-        let names =
-            super::listed(folder, "snap").into_iter().filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned()));
-        names.map(|name| SnapshotFile::new(folder, &name)).collect()
-    }
-
-    fn stored(&self) -> Result<insta::Snapshot> {
-        through_insta(&shown(&self.path), &files::read_text(&self.path, super::MAX_FILE_SIZE)?)
+    pub fn all_in(folder: &Path) -> Result<Vec<SnapshotFile>> {
+        let named =
+            |path: PathBuf| SnapshotFile { name: path.file_stem().unwrap_or_default().to_string_lossy().into(), path };
+        Ok(super::listed(folder, "snap")?.into_iter().map(named).collect())
     }
 
     pub fn read(&self) -> Result<Snapshot> {
-        Snapshot::parse(&shown(&self.path), &self.stored()?)
+        // insta reads snapshots from files only, and takes no byte order mark.
+        let (file, copy) = (shown(&self.path), tempfile::Builder::new().suffix(".snap").tempfile()?);
+        fs::write(&copy, files::read_text(&self.path, super::MAX_FILE_SIZE)?)?;
+        let stored = insta::Snapshot::from_file(copy.path()).map_err(|error| anyhow!("{file}: {error}"))?;
+        super::read(
+            &file,
+            &stored.as_text().with_context(|| format!("{file}: not a text snapshot"))?.to_string(),
+            FORMAT,
+        )
     }
 
     /// What is wrong, if `new` does not match the stored snapshot.
     pub fn compare(&self, new: &Snapshot) -> Result<Vec<String>> {
-        if !self.path.exists() {
-            return Ok(vec!["there is no snapshot yet".into()]);
-        }
-        let matches = WithinAllowance.matches(&self.stored()?, &through_insta("a new snapshot", &self.text(new)?)?);
-        Ok(if matches { Vec::new() } else { self.read()?.differences(new) })
+        Ok(if self.path.exists() { self.read()?.differences(new) } else { vec!["there is no snapshot yet".into()] })
     }
 
     fn text(&self, snapshot: &Snapshot) -> Result<String> {

@@ -1,4 +1,5 @@
-//! Results as they come, in `REPORT.json.partial`: a line that holds the report with no results, and then a line for each.
+//! Saves results as they come, in `REPORT.json.partial`, so that a killed run can be resumed.
+//! The first line holds the report with no results, and each later line holds one result.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
@@ -10,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::merge::difference;
+use crate::base::destination::Destination;
 use crate::base::files::{self, shown};
 use crate::compile::hash;
 use crate::engine::CaseResult;
@@ -20,24 +22,24 @@ use crate::report::{MAX_REPORT_SIZE, Report};
 struct Head<'r> {
     #[serde(flatten)]
     report: &'r Report,
-    /// A hash of the executable, which holds the Rust launchers.
+    /// A hash of the executable, since the Rust launchers are compiled into it.
     program: String,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Entry<R> {
-    /// Since the run first began, less the time for which it was down.
+    /// How much of the budget was spent, over all attempts, when this result came.
     spent: Duration,
     result: R,
 }
 
 pub struct Journal {
     path: PathBuf,
-    /// The open file, and how much of the budget was spent at what moment.
+    /// The open file, the budget that earlier attempts spent, and when this attempt began.
     writing: Option<(Mutex<File>, Duration, Instant)>,
 }
 
-/// What a run that did not end left behind.
+/// The contents of the journal that a killed run left behind.
 pub struct Unfinished {
     path: PathBuf,
     pub head: Report,
@@ -47,12 +49,9 @@ pub struct Unfinished {
 }
 
 impl Journal {
-    /// `None` if the report goes to a pipe or a device.
+    /// Returns `None` if the report does not go to an ordinary file.
     pub fn beside(json: &Path) -> Result<Option<Journal>> {
-        ensure!(!json.is_dir(), "{} is a folder", shown(json));
-        let mut path = json.canonicalize().unwrap_or(json.into()).into_os_string();
-        path.push(".partial");
-        Ok((json.is_file() || !json.exists()).then(|| Journal { path: path.into(), writing: None }))
+        Ok(Destination::of(json)?.journal()?.map(|path| Journal { path, writing: None }))
     }
 
     pub fn earlier(&self) -> Result<Option<Unfinished>> {
@@ -83,7 +82,13 @@ impl Journal {
 
     /// Replaces any earlier journal in one step, so that a kill at this moment loses nothing either.
     pub fn start(&mut self, report: &Report, kept: &[CaseResult], spent: Duration) -> Result<()> {
-        let mut text = line(&Head { report, program: program()? })?;
+        let start = files::first_bytes(&self.path)?;
+        ensure!(
+            start.is_empty() || start.starts_with(b"{\"format\":"),
+            "--json would overwrite {} with its unfinished results; name another file, or remove that one",
+            shown(&self.path)
+        );
+        let mut text = line(&Head { report, program: executable_hash()? })?;
         for result in kept {
             text += &line(&Entry { spent, result })?;
         }
@@ -114,14 +119,14 @@ impl Journal {
 }
 
 impl Unfinished {
-    /// Results are kept only for the very same work.
+    /// Refuses to resume unless the cases, flags, devices and executable are all unchanged.
     pub fn check_resumable(&self, now: &Report) -> Result<()> {
         let why = match difference(now, &self.head) {
             Some(why) => why,
             None if now.plan.parts != self.head.plan.parts => {
                 "its shard, devices, compilers or sanitizer differ".into()
             }
-            None if program()? != self.program => "another build of this program wrote it".into(),
+            None if executable_hash()? != self.program => "another build of this program wrote it".into(),
             None => return Ok(()),
         };
         bail!("cannot resume from {}: {why}; leave out --resume to start again", shown(&self.path))
@@ -132,6 +137,6 @@ fn line(value: &impl Serialize) -> Result<String> {
     Ok(serde_json::to_string(value)? + "\n")
 }
 
-fn program() -> Result<String> {
+fn executable_hash() -> Result<String> {
     Ok(hash(&fs::read("/proc/self/exe").context("cannot read this program's own file")?))
 }

@@ -3,10 +3,8 @@
 mod journal;
 mod merge;
 mod rounds;
-mod schedule;
 
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -16,14 +14,13 @@ use indexmap::{IndexMap, IndexSet};
 use journal::Journal;
 pub use merge::merge;
 use rounds::Totals;
-use schedule::Schedule;
 
 use crate::base::text::{count, join};
 use crate::case::Launcher;
-use crate::compile::{fingerprint, hash};
-use crate::engine::{self, CaseResult, Event, Job, Settings, Status};
+use crate::compile::{Builder, Compiler, hash};
+use crate::engine::{CaseResult, Job, Schedule, Settings, Switch};
+use crate::ledger::Status;
 use crate::report::{Part, Plan, Report, Shard};
-use crate::worker::Registry;
 
 #[derive(Args, Clone, Debug)]
 pub struct Options {
@@ -102,26 +99,26 @@ impl Sweep {
         (0..self.jobs.len()).filter(|job| self.shard.first_round(*job) == 0).count()
     }
 
-    pub fn run(&self, registry: &Registry, report: &(dyn Fn(Event) + Sync)) -> Result<Report> {
-        self.kept.iter().for_each(|result| report(Event::Finished(result)));
-        let schedule = Schedule::new(&self.jobs, self.shard, self.settings.deadline, &self.kept);
-        let state = Mutex::new((schedule, Totals::from_iter(self.kept.iter().cloned())));
-        let state = || state.lock().unwrap_or_else(PoisonError::into_inner);
-        let due = |job| self.shard.first_round(job) == 0;
-        let lanes = engine::in_lanes(&self.jobs, due, &self.settings, |gpu| -> Result<()> {
-            loop {
-                let Some((position, job)) = state().0.next(gpu) else { return Ok(()) };
-                report(Event::Started(&job));
-                let result = job.run(&self.settings, registry);
-                self.journal.iter().try_for_each(|journal| journal.add(&result))?;
-                report(Event::Finished(&result));
-                let (schedule, totals) = &mut *state();
-                schedule.finished(position, &result);
-                totals.add(result);
-            }
-        });
-        lanes.into_iter().collect::<Result<()>>()?;
-        let results = std::mem::take(&mut state().1).in_order(&self.head.plan);
+    /// What an earlier run finished.
+    pub fn kept(&self) -> &[CaseResult] {
+        &self.kept
+    }
+
+    pub fn run(&self, run_job: impl Fn(&Job) -> CaseResult + Sync) -> Result<Report> {
+        let mut schedule =
+            Schedule::of_shard(&self.jobs, &self.settings, self.shard.count, |job| self.shard.first_round(job));
+        let key = |result: &CaseResult| (result.case.clone(), result.target());
+        let positions: IndexMap<_, usize> = self.jobs.iter().map(|job| key(&job.blank_result())).zip(0..).collect();
+        for result in &self.kept {
+            positions.get(&key(result)).inspect(|position| schedule.finished(**position, result));
+        }
+        let mut totals = Totals::from_iter(self.kept.iter().cloned());
+        let work = |job: &Job| {
+            let result = run_job(job);
+            self.journal.iter().try_for_each(|journal| journal.add(&result)).map(|()| (result, ()))
+        };
+        schedule.run(work, |_, result, ()| totals.add(result))?;
+        let results = totals.in_order(&self.head.plan);
         let mut report = Report { results, ..self.head.clone() };
         report.read_sources();
         Ok(report)
@@ -136,9 +133,11 @@ impl Sweep {
 fn plan(jobs: &[Job], settings: &Settings, shard: Shard) -> Plan {
     let cases: IndexMap<&String, &Job> = jobs.iter().map(|job| (&job.found.name, job)).collect();
     let targets: IndexSet<String> = jobs.iter().map(|job| job.blank_result().target()).collect();
+    let builder = Builder::new(Compiler::Auto, settings.options.clone());
     let flags = [
         ("examples", join(settings.examples, "")),
         ("set", join(settings.pins.iter().map(|(name, value)| format!("{name}={value}")), " ")),
+        ("virtual-pass", if settings.virtual_pass == Switch::Off { "off" } else { "" }.into()),
         ("snapshots", format!("{:?}", settings.snapshots).to_lowercase()),
     ];
     let sanitizer = format!("{:?}", settings.sanitizer).to_lowercase();
@@ -148,18 +147,18 @@ fn plan(jobs: &[Job], settings: &Settings, shard: Shard) -> Plan {
             .filter(|(_, value)| !value.is_empty())
             .map(|(flag, value)| (flag.into(), value))
             .collect(),
-        cases: cases.iter().map(|(name, job)| ((*name).clone(), content_hash(job))).collect(),
+        cases: cases.iter().map(|(name, job)| ((*name).clone(), content_hash(job, &builder))).collect(),
         requested: cases.values().filter(|job| job.found.requested).map(|job| job.found.name.clone()).collect(),
         parts: vec![Part { targets: targets.into_iter().collect(), sanitizer, shard }],
     }
 }
 
 /// The same for the same case and kernels, in whatever folder they are checked out.
-fn content_hash(job: &Job) -> String {
+fn content_hash(job: &Job, builder: &Builder) -> String {
     let of_file = |path: &Path| hash(&std::fs::read(path).unwrap_or_default());
     let mut hashes = vec![of_file(&job.found.path)];
     if let Ok(case) = &*job.case {
-        hashes.extend(case.source.iter().map(fingerprint));
+        hashes.extend(case.source.iter().map(|source| builder.fingerprint(source)));
         for launcher in case.launchers() {
             if let Launcher::Python { file, .. } = launcher {
                 hashes.push(of_file(file));

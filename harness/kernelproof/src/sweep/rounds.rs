@@ -1,11 +1,12 @@
 //! Adds up the rounds of each job into one result.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 
 use crate::base::coverage;
-use crate::engine::{CaseResult, Status};
+use crate::engine::CaseResult;
+use crate::ledger::Status;
 use crate::report::Plan;
 
 /// By case and target.
@@ -13,7 +14,8 @@ use crate::report::Plan;
 pub struct Totals(HashMap<(String, String), CaseResult>);
 
 impl Totals {
-    pub fn add(&mut self, result: CaseResult) {
+    pub fn add(&mut self, mut result: CaseResult) {
+        result.migrate();
         let key = (result.case.clone(), result.target());
         let total = match self.0.remove(&key) {
             Some(earlier) => sum(earlier, result),
@@ -57,26 +59,15 @@ fn sum(a: CaseResult, b: CaseResult) -> CaseResult {
     total.seconds += other.seconds;
     total.error_share = total.error_share.max(other.error_share);
     total.largest = other.largest.into_iter().chain(total.largest).max_by_key(|largest| largest.elements);
+    total.largest_compared =
+        other.largest_compared.into_iter().chain(total.largest_compared).max_by_key(|largest| largest.elements);
     total.compiler = total.compiler.or(other.compiler);
-    unite(&mut total.checks, other.checks);
-    unite(&mut total.images, other.images);
-    for (notes, more) in [(&mut total.unchecked, other.unchecked), (&mut total.warnings, other.warnings)] {
-        // Notes such as "...: the first was n=5" differ between rounds only in the example that they cite.
-        let subject = |note: &str| note.rsplit_once(": the ").map_or(note, |(subject, _)| subject).to_owned();
-        let mut by_subject = IndexMap::new();
-        for note in notes.drain(..).chain(more) {
-            by_subject.entry(subject(&note)).or_insert(note);
-        }
-        notes.extend(by_subject.into_values());
-    }
+    total.images = Vec::from_iter(BTreeSet::from_iter(total.images.into_iter().chain(other.images)));
+    total.warnings = IndexSet::<_>::from_iter(total.warnings.into_iter().chain(other.warnings)).into_iter().collect();
+    total.ledger.absorb(other.ledger);
+    total.list_checks();
     coverage::add(&mut total.coverage, &other.coverage);
     total
-}
-
-fn unite<T: Ord>(all: &mut Vec<T>, more: Vec<T>) {
-    all.extend(more);
-    all.sort();
-    all.dedup();
 }
 
 #[cfg(test)]

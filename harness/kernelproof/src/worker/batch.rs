@@ -1,4 +1,4 @@
-//! Runs the tasks of one request in turn, while a second thread works out the examples to come.
+//! Runs the tasks of one batch in turn, while a second thread makes the inputs of the examples to come.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,17 +8,17 @@ use std::time::{Duration, Instant};
 use super::device::Machine;
 use super::launch::{Loaded, Registry};
 use super::protocol::{NEXT_MARK, Outcome, Stop, Task};
-use super::run::{self, Bench};
+use super::run::{self, TaskSetup};
 use crate::base::device::DeviceInfo;
 use crate::case::Case;
 use crate::example::Example;
 
-/// No further task is begun after this, so that the time limit of a request is that of one example.
-const LONGEST: Duration = Duration::from_millis(100);
+/// No further task is begun after this, so that the time limit of a batch is that of one example.
+const MAX_BATCH_TIME: Duration = Duration::from_millis(100);
 /// The inputs of a larger example are made in its turn, and do not wait in memory.
-const LARGEST_AHEAD: u64 = 1 << 19;
+const MAX_BYTES_AHEAD: u64 = 1 << 19;
 
-/// Tells the outcomes of the first task, and of those after it for as long as they pass and are quick. It tidies up only
+/// Sends the outcomes of the first task, and of those after it for as long as they pass and are quick. It tidies up only
 /// then, while the parent is busy with them.
 pub fn run<T>(
     machine: &Machine,
@@ -26,11 +26,11 @@ pub fn run<T>(
     programs: &[Loaded],
     case: &Case,
     tasks: &[Task],
-    tell: impl FnOnce(Vec<Outcome>) -> T,
+    send_outcomes: impl FnOnce(Vec<Outcome>) -> T,
 ) -> T {
     let (started, devices, is_over) = (Instant::now(), &machine.infos, AtomicBool::new(false));
     let examples = Vec::from_iter(tasks.iter().map(|_| OnceLock::new()));
-    let example = |position: usize| examples[position].get_or_init(|| work_out(case, devices, &tasks[position]));
+    let example = |position: usize| examples[position].get_or_init(|| prepare_example(case, devices, &tasks[position]));
     thread::scope(|scope| {
         if tasks.len() > 1 {
             let to_come = (1..tasks.len()).take_while(|_| !is_over.load(Ordering::Relaxed));
@@ -40,10 +40,10 @@ pub fn run<T>(
         for (position, task) in tasks.iter().enumerate() {
             let [program, old_program] = [task.program, task.old_program].map(|at| Some(&programs[at?]));
             let outcome = match example(position) {
-                Ok(example) => run::example(Bench { machine, registry, program, old_program, task }, example),
-                Err(stop) => Outcome { stop: Some(stop.clone()), ..Outcome::default() },
+                Ok(example) => run::run_example(TaskSetup { machine, registry, program, old_program, task }, example),
+                Err(stop) => Outcome::stopped(stop.clone()),
             };
-            let goes_on = outcome.has_passed() && !outcome.ruined && started.elapsed() < LONGEST;
+            let goes_on = outcome.has_passed() && !outcome.ruined && started.elapsed() < MAX_BATCH_TIME;
             outcomes.push(outcome);
             if !goes_on || outcomes.len() == tasks.len() {
                 break;
@@ -51,15 +51,15 @@ pub fn run<T>(
             println!("{NEXT_MARK}");
         }
         is_over.store(true, Ordering::Relaxed);
-        tell(outcomes)
+        send_outcomes(outcomes)
     })
 }
 
-fn work_out<'c>(case: &'c Case, devices: &'c [DeviceInfo], task: &Task) -> Result<Example<'c>, Stop> {
+fn prepare_example<'c>(case: &'c Case, devices: &'c [DeviceInfo], task: &Task) -> Result<Example<'c>, Stop> {
     let ordinal = task.recipe.conditions.data_device;
     let device = devices.get(ordinal).ok_or_else(|| Stop::Error(format!("there is no device {ordinal}")))?;
     let example = Example::new(case, device, &task.recipe)?;
-    if example.bytes() <= LARGEST_AHEAD {
+    if example.bytes() <= MAX_BYTES_AHEAD {
         for input in example.tensors.iter().filter(|tensor| tensor.role.is_input() && tensor.is_contiguous()) {
             example.contents(input, 0..input.len, None)?;
         }

@@ -4,16 +4,16 @@
 
 mod batch;
 mod check;
+mod compare_revisions;
 mod device;
 mod launch;
+mod outputs;
 pub mod protocol;
 mod run;
 mod serve;
 mod timing;
-mod values;
-mod versus;
 
 pub use check::summary;
 pub use device::{Scale, gpus, support_unit};
-pub use launch::{Call, FromVar, Host, Registry, Result, Slice, Tensor};
+pub use launch::{Call, FromVar, Host, Registry, Result, Slice, Tensor, View};
 pub use serve::serve_if_worker;

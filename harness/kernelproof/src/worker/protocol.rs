@@ -18,6 +18,7 @@ use crate::base::finding::Finding;
 use crate::case::Origin;
 use crate::case::recipe::Recipe;
 use crate::compile::Program;
+use crate::ledger::{Cause, Entry, State};
 
 /// Makes a process a worker. It holds the name of the abstract socket to connect to.
 pub const SOCKET_VARIABLE: &str = "KERNELPROOF_WORKER";
@@ -39,7 +40,7 @@ pub const BUILT_MARK: &str = "kernelproof: built";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Environment {
-    /// Real GPUs, with fenced memory.
+    /// Real GPUs, with guard pages around every buffer.
     Native,
     /// Real GPUs under compute-sanitizer, with plain allocations.
     Sanitizer(Tool),
@@ -50,6 +51,28 @@ pub enum Environment {
 impl Environment {
     pub fn is_virtual(&self) -> bool {
         matches!(self, Environment::Virtual(_))
+    }
+
+    /// Whether outputs can be compared. Three of the sanitizer's tools are too slow to run a reference under.
+    pub fn sees_values(&self) -> bool {
+        !matches!(self, Environment::Sanitizer(tool) if *tool != Tool::Memcheck)
+    }
+
+    /// What the environment itself checks in every launch, with its own entry first.
+    pub fn launch_checks(&self) -> Vec<Check> {
+        match self {
+            Environment::Native => vec![Check::GuardPages, Check::Bounds],
+            Environment::Sanitizer(tool) => tool.checks().into(),
+            Environment::Virtual(_) => Check::OF_VIRTUAL_GPU.into(),
+        }
+    }
+
+    /// What a worker here checks in every example, or else says why it could not.
+    pub fn checks(&self) -> Vec<Check> {
+        let mut checks = self.launch_checks();
+        checks.extend(self.is_virtual().then_some(Check::Leaks));
+        checks.extend([Check::Inputs, Check::Unwritten, Check::Reference].iter().filter(|_| self.sees_values()));
+        checks
     }
 }
 
@@ -64,7 +87,7 @@ impl fmt::Display for Environment {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum Message {
     /// The harness's own kernels, for the first device. No answer.
     Support(Program),
     /// The case of the tasks that follow. Forgets earlier programs. No answer.
@@ -74,7 +97,7 @@ pub enum Request {
     /// The worker runs the first, and goes on while they pass and are quick.
     Run(Vec<Task>),
     /// Runs a kernel with the fault that this worker's sanitizer tool must report.
-    Canary,
+    PlantedFault,
     Coverage,
 }
 
@@ -92,16 +115,16 @@ pub enum Reply {
 pub struct Task {
     pub recipe: Recipe,
     pub program: Option<usize>,
-    /// The virtual GPU's budget, in warp instructions.
-    pub instructions: u64,
-    pub wants: Wants,
+    /// The most work that it may take: warp instructions on the virtual GPU, and microseconds on a real one.
+    pub limit: u64,
+    pub options: TaskOptions,
     /// Makes it a comparison with this, in place of the usual checks.
     pub baseline: Option<Baseline>,
     /// That of the baseline.
     pub old_program: Option<usize>,
 }
 
-/// An earlier version of the case.
+/// An earlier revision of the case.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Baseline {
     pub case: Origin,
@@ -119,52 +142,103 @@ pub enum Compared {
     Timed(Vec<[f64; 2]>),
 }
 
-/// What a task asks for beside the usual checks.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Wants {
+/// What a task asks for beside the usual checks, or in place of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TaskOptions {
+    /// Summarise the outputs, for a snapshot.
     pub summary: bool,
-    /// With the summary, how far another correct result could be from each of its numbers.
+    /// With the summary, say how far another correct result could be from each of its numbers.
     pub allowances: bool,
+    /// Sample the outputs, to notice a case that is too weak to tell right from wrong.
     pub signals: bool,
+    /// Say whether an output that is 10% off would have passed.
+    pub sensitivity: bool,
+    /// Run the launcher again, and compare the bits.
     pub second_run: bool,
     pub gradient: bool,
+    /// Leave the outputs unchecked.
+    pub skip_values: bool,
+    /// Let the virtual GPU run only some blocks of a launch that would outlast the limit.
+    pub in_part: bool,
+    /// Where the launcher runs in part, compare the elements that it and the reference both wrote.
+    pub compare_in_part: bool,
 }
 
+/// What one example showed. The default is no pass, since it names no check.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Outcome {
     /// Causes before effects.
     pub findings: Vec<Finding>,
-    /// Why the example gives no verdict, unless it has findings.
+    /// Why the example did not run to its end.
     pub stop: Option<Stop>,
+    /// The checks that it had.
     pub checks: Vec<Check>,
-    /// Checks that this example could not have, each with the reason.
-    pub unchecked: Vec<String>,
+    /// The checks that it could not have, and what became of particular parts of checks.
+    pub entries: Vec<Entry>,
     /// Whether a kernel was launched; taken for granted where a launcher's work cannot be seen.
     pub launched: bool,
     /// Whether the process can run nothing more.
     pub ruined: bool,
-    /// On the virtual GPU: the warp instructions of the launcher and the reference.
+    /// On the virtual GPU: the warp instructions of all the launcher's calls and the reference's.
     pub instructions: u64,
+    /// On the virtual GPU: the warp instructions of one call of the launcher.
+    pub launcher_instructions: u64,
     /// On the virtual GPU: the launcher's allocations.
     pub allocations: u64,
-    /// On the virtual GPU: how many allocations the launcher holds from all its calls so far.
+    /// On the virtual GPU: how many allocations the launcher holds from all the calls that it has completed.
     pub held: usize,
     /// On the virtual GPU: the branch directions that this worker has seen so far.
     pub edges: u64,
     /// The largest error, as a share of its allowance.
     pub error_share: f64,
+    /// An output that would have passed if it were 10% off.
+    pub insensitive_output: Option<String>,
     pub signals: Vec<Signal>,
     pub summary: Vec<OutputSummary>,
     pub compared: Option<Compared>,
 }
 
 impl Outcome {
+    pub fn stopped(stop: Stop) -> Outcome {
+        Outcome { stop: Some(stop), ..Outcome::default() }
+    }
+
     pub fn ruined_by(stop: Stop) -> Outcome {
-        Outcome { stop: Some(stop), ruined: true, ..Outcome::default() }
+        Outcome { ruined: true, ..Outcome::stopped(stop) }
+    }
+
+    /// Whether it says nothing at all of the example.
+    pub fn is_silent(&self) -> bool {
+        self.findings.is_empty() && self.stop.is_none() && self.checks.is_empty() && self.compared.is_none()
     }
 
     pub fn has_passed(&self) -> bool {
-        self.findings.is_empty() && self.stop.is_none()
+        self.findings.is_empty() && self.ran_to_its_end()
+    }
+
+    /// Whether the example had its checks, whatever they found.
+    pub fn ran_to_its_end(&self) -> bool {
+        self.stop.is_none() && !self.ruined && !self.checks.is_empty()
+    }
+
+    /// For an example that a real GPU has run to its end: why the virtual GPU could not, since it then lacks something.
+    pub fn obstacle_on_model(&self) -> Option<State> {
+        let why = match &self.stop {
+            Some(Stop::Unsupported(why) | Stop::Error(why)) => why,
+            _ => &self.findings.iter().find(|finding| finding.kind.is_outright())?.message,
+        };
+        Some(Cause::NotOnVirtualGpu.because(format!("the virtual GPU cannot run this case: {why}")))
+    }
+
+    pub fn is_compared_in_part(&self) -> bool {
+        let ran_in_part = self.entries.iter().any(|entry| entry.has_cause(Cause::RanInPart));
+        ran_in_part && self.checks.contains(&Check::Reference)
+    }
+
+    /// Whether the example had this check in all its parts.
+    pub fn had_whole(&self, check: Check) -> bool {
+        self.checks.contains(&check)
+            && !self.entries.iter().any(|entry| entry.check == check && entry.subject.is_empty())
     }
 }
 
@@ -176,10 +250,14 @@ pub enum Stop {
     /// The case or the harness is at fault.
     #[error("{0}")]
     Error(String),
+    /// The worker died, or its sanitizer stopped looking.
+    #[error("{0}")]
+    Lost(String),
     #[error("the reference failed: {0}")]
     ReferenceFailed(String),
+    /// With `is_progressing`, the blocks of one launch were still finishing, so the launch is only long.
     #[error("the launcher was still running at the limit")]
-    OutOfTime,
+    OutOfTime { is_progressing: bool },
     #[error("the reference was still running at the limit")]
     ReferenceOutOfTime,
     /// On the example itself, before any rerun.

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::batch;
 use super::device::Machine;
 use super::launch::{Loaded, Registry};
-use super::protocol::{self, Reply, Request, SOCKET_VARIABLE};
+use super::protocol::{self, Message, Reply, SOCKET_VARIABLE};
 use crate::case::Case;
 
 /// Never returns in a worker process, and does nothing in any other.
@@ -52,17 +52,17 @@ fn serve(socket: &UnixStream, registry: &Registry) -> Result<()> {
             protocol::linger(&requests);
         }
         match protocol::receive(&mut requests)? {
-            Request::Support(program) => machine.load_support(&program)?,
-            Request::Case(origin) => (case, programs) = (Some(Case::from_origin(origin)?), Vec::new()),
-            Request::Program(program) => programs.push(Loaded::new(program)),
-            Request::Run(tasks) => {
+            Message::Support(program) => machine.load_support(&program)?,
+            Message::Case(origin) => (case, programs) = (Some(Case::from_origin(origin)?), Vec::new()),
+            Message::Program(program) => programs.push(Loaded::new(program)),
+            Message::Run(tasks) => {
                 batch::run(&machine, registry, &programs, case.as_ref().context("no case")?, &tasks, tell)?;
             }
-            Request::Canary => {
-                machine.run_canary()?;
+            Message::PlantedFault => {
+                machine.plant_fault()?;
                 tell(Vec::new())?;
             }
-            Request::Coverage => protocol::send(socket, &Reply::Coverage(machine.take_coverage()))?,
+            Message::Coverage => protocol::send(socket, &Reply::Coverage(machine.take_coverage()))?,
         }
     }
 }

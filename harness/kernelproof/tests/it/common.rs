@@ -88,7 +88,7 @@ impl Project {
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.current_dir(self.path()).env_remove("CI").env("CUDA_VISIBLE_DEVICES", "");
-        for name in ["DEVICE", "PROFILE", "EXAMPLES", "SEED", "SNAPSHOTS", "SANITIZER", "ARTIFACTS"] {
+        for name in ["DEVICE", "PROFILE", "EXAMPLES", "SEED", "SNAPSHOTS", "SANITIZER", "VIRTUAL_PASS", "ARTIFACTS"] {
             command.env_remove(format!("KERNELPROOF_{name}"));
         }
         command.envs(self.environment.iter().cloned());

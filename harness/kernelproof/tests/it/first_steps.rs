@@ -33,6 +33,11 @@ fn the_walk_through_is_true() {
 }
 
 #[test]
+fn the_ledgers_page_is_true() {
+    follow(&Project::new(&[]), "ledger.md");
+}
+
+#[test]
 fn the_readme_shows_a_real_failure() {
     follow(&Project::new(&[]), "../README.md");
 }

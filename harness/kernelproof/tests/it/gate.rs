@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::common::{Project, Ran, finish, release};
+use crate::common::{Project, Ran, SAXPY_CU, SAXPY_YAML, finish, release};
 
 const SCALE_CU: &str = "\
 #include \"factor.cuh\"
@@ -183,6 +183,15 @@ fn a_weaker_case_is_listed_and_a_stronger_one_is_not() {
 }
 
 #[test]
+fn a_kernel_that_becomes_its_own_reference_is_stopped() {
+    let case = SAXPY_YAML.replace("3_000_000_000", "3000");
+    let project = release(Project::new(&[("saxpy.cu", SAXPY_CU), ("saxpy.yaml", &case)]));
+    edit(&project, "saxpy.yaml", "saxpy_plain", "saxpy");
+    let ran = gate(&project, "").exits(1).says("its `reference` is now the kernel under test");
+    assert_eq!(stops(&ran), ["removed"]);
+}
+
+#[test]
 fn lost_architectures_stop_and_spills_are_listed() {
     let project = release(scale());
     let hungry = "{
@@ -227,4 +236,27 @@ fn a_cpp_launcher_is_compared_with_its_old_self() {
     gate(&project, "").exits(0).says("with equal outputs");
     edit(&project, "sum.cu", "<<<rows, 32>>>(x, y, n)", "<<<rows, 32>>>(x, y, n == 177 ? n - 1 : n)");
     gate(&project, "").exits(1).says("STOP sum: differs").says("n=177");
+}
+
+#[test]
+fn a_hang_at_one_size_is_stopped() {
+    let project = release(scale());
+    let endless = "x[i];\n    if (n == 1237 && rows == 7) for (int k = 0; k != 1; k += 2) ((volatile float*)y)[0] = k;";
+    project.write("scale.cu", &SCALE_CU.replace("x[i];", endless).replace("if (n ==", "if (i == 0 && n =="));
+    let ran = gate(&project, "").exits(1);
+    assert_eq!((stops(&ran), &ran.finding()["kind"]), (vec!["failed"], &"timeout".into()));
+}
+
+#[test]
+fn a_new_waiver_a_looser_default_and_a_case_removed_beside_a_dead_link_are_stopped() {
+    let project = scale();
+    project.write("cases/scale.yaml", &format!("{SCALE_YAML}tolerance: {{rtol: 2e-6}}\n"));
+    project.write("cases/gone.yaml", SCALE_YAML);
+    std::os::unix::fs::symlink("../untracked", project.path().join("cases/data")).unwrap();
+    let project = release(project);
+    project.write("untracked", "");
+    project.write("cases/scale.yaml", &format!("{SCALE_YAML}waive: [{{kind: leak, reason: small}}]\n"));
+    fs::remove_file(project.path().join("cases/gone.yaml")).unwrap();
+    let ran = gate(&project, "").exits(1).says("it now waives the leak finding");
+    assert_eq!(stops(&ran), ["tolerance", "narrowed", "removed"]);
 }

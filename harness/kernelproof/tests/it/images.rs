@@ -123,3 +123,23 @@ fn an_export_reproduces_its_failure() {
     project.write("check.yaml", "source: check.cu\nargs: {}\nlaunch: {cpp: check()}\n");
     project.run("check.yaml --snapshots off --examples 1").exits(1).says("FAILED: y[1] is 7, but the reference has 3");
 }
+
+#[test]
+fn ptxas_assembles_a_ptx_source() {
+    let project = Project::new(&[]);
+    let run = |threads: u32, body: &str| {
+        let head = ".version 8.0 // é\n.target sm_80\n.address_size 64\n.visible .entry k(.param .u64 p) {";
+        project.write("k.ptx", &format!("{head}\n.reg .b64 a, d<40>; ld.param.u64 a, [p];\n{body}\n}}"));
+        let args = "{y: {dtype: i64, shape: [1], role: inout}}";
+        project.write("k.yaml", &format!("source: k.ptx\nargs: {args}\nlaunch: k<<<1, {threads}>>>(y)\n"));
+        project.run("k.yaml --snapshots off --examples 2")
+    };
+    let shared = |bytes: u32| format!(".shared .b8 tile[{bytes}]; red.shared.add.u32 [tile], 0; ");
+    run(1, &shared(49_153)).exits(2).says("cannot build k.ptx").says("too much shared data");
+    run(1, "add.u32 d0, d1, 1;").exits(2).says("line 6; error");
+
+    let each = |text: &str| String::from_iter((0..40).map(|number| text.replace('#', &number.to_string())));
+    let wide = each("ld.volatile.global.u64 d#, [a];") + "bar.sync 0;" + &each("st.volatile.global.u64 [a], d#;");
+    run(1, &wide).exits(0);
+    assert_eq!(run(1024, &wide).exits(1).says("registers a thread").finding()["kind"], "launch");
+}

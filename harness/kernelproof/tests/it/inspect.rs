@@ -25,3 +25,11 @@ fn nothing_to_inspect_is_no_success() {
     project.kernelproof(&["inspect", "templates.cu"]).exits(2).says("there is no entry point");
     project.kernelproof(&["inspect", "bad.ptx"]).exits(2).says("bad.ptx: line 2, column 1: expected `.target`");
 }
+
+#[test]
+fn only_a_compilers_ptx_is_overwritten() {
+    let project = Project::new(&[("k.cu", KERNELS), ("k.ptx", "// by hand")]);
+    project.kernelproof(&["inspect", "k.cu", "--ptx", "."]).exits(2).says("would overwrite");
+    assert_eq!(project.read("k.ptx"), "// by hand");
+    (0..2).for_each(|_| _ = project.kernelproof(&["inspect", "k.cu", "--ptx", "out"]).exits(0));
+}

@@ -1,13 +1,43 @@
 //! Each case under `tests/bugs` has a defect with `BUG=1`, and none with `BUG=0`. None says where to look.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use crate::common::{Project, Ran, in_package};
 
-fn run_all(arguments: &str) -> Ran {
+fn run_folder(folder: &Path, arguments: &str) -> Ran {
     let project = Project::new(&[]);
-    std::os::unix::fs::symlink(in_package("tests/bugs"), project.path().join("bugs")).unwrap();
+    std::os::unix::fs::symlink(folder, project.path().join("bugs")).unwrap();
     project.run(&format!("bugs --snapshots off --artifacts found {arguments}"))
+}
+
+fn run_all(arguments: &str) -> Ran {
+    run_folder(&in_package("tests/bugs"), arguments)
+}
+
+/// Each folder under `tests/pairs` has the defects of one part of the virtual GPU. In its `expected.json`, `refused` marks
+/// a defect that must stop the build, `says` gives words of its findings, and a case with no `kinds` has no defect.
+#[test]
+fn every_pair_is_caught_and_cleared() {
+    for folder in std::fs::read_dir(in_package("tests/pairs")).unwrap().map(|entry| entry.unwrap().path()) {
+        let expected: Value = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
+        run_folder(&folder, "--set BUG=0 --examples 40").exits(0);
+        let ran = run_folder(&folder, "--set BUG=1");
+        let results = ran.report["results"].as_array().unwrap();
+        assert_eq!(results.len(), expected.as_object().unwrap().len());
+        for result in results {
+            let want = &expected[result["case"].as_str().unwrap()];
+            let (kinds, findings) = (want["kinds"].as_array().unwrap(), result["findings"].as_array().unwrap());
+            let is_right = match want["refused"].as_str() {
+                Some(word) => result["status"] == "error" && result["reason"].as_str().unwrap().contains(word),
+                None if kinds.is_empty() => result["status"] == "passed",
+                None => result["status"] == "failed" && findings.iter().any(|finding| kinds.contains(&finding["kind"])),
+            };
+            let says = result["findings"].to_string().contains(want["says"].as_str().unwrap_or_default());
+            assert!(is_right && says, "{}: {}", result["case"], ran.text);
+        }
+    }
 }
 
 #[test]

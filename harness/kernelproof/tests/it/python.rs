@@ -134,45 +134,108 @@ def copy(bug, x, y, n, stream):
         raise ValueError("too long")
     if bug == "aborts" and n > 20:
         os.abort()
-    stream = 0 if bug == "stream" else stream
+    if bug == "reads_interface":
+        assert x.__cuda_array_interface__["version"] == 3
+        stream = x.__cuda_array_interface__["stream"]
+    if bug == "waits_for_interface":
+        assert not cuda.cuStreamSynchronize(word(x.__cuda_array_interface__["stream"]))
+    stream = 0 if bug in ("stream", "waits_for_interface") else stream
     x, y = (tensor.__cuda_array_interface__["data"][0] for tensor in (x, y))
     between = allocate(4 * (min(n, 20) if bug == "short" else n), 0, stream)
+    if not between:
+        raise MemoryEror if bug == "misspells_oom" else MemoryError
     if bug == "greedy" and n > 20 and not allocate(1 << 60, 0, stream):
         raise MemoryError
     move(between, x, n, stream)
+    if bug == "frees_early" and n > 20:
+        free(between, 0, 0, stream)
     move(y, between, min(n, 20) if bug == "skips" else n, stream)
     free(between, 0, 0, stream)
+
+def checked_copy(check, x, y, n, stream):
+    if n > 20:
+        exec(CHECKS[check])
+    copy("none", x, y, n, stream)
+
+CHECKS = {
+    "raises": "raise TypeError('too long')",
+    "asserts": "assert n <= 20",
+    "native": "import threading; threading.Lock().release()",
+    "misspelt": "raise ValueEror('too long')",
+    "attribute": "x.lenght",
+    "key": "{}[n]",
+    "operands": "'too long: ' + n",
+    "unpacks": "rows, columns = x.__cuda_array_interface__['shape']",
+    "imports": "import absent_module",
+    "exits": "sys.exit(0)",
+}
 "#;
 
-fn stand_in(bug: &str) -> Ran {
-    stand_in_with(bug, &[])
-}
-
-fn stand_in_with(bug: &str, variables: &[(&str, &std::path::Path)]) -> Ran {
+/// A project whose launcher is `function` of [`STAND_IN`], run on the virtual GPU with each of `modes`.
+fn stand_in_project(function: &str, modes: &str, more: &str) -> Project {
     let case = format!(
         "
-vars: {{bug: [{bug}], n: 1..=100}}
+vars: {{mode: [{modes}], n: 1..=100}}
 args:
   x: {{dtype: f32, shape: [n]}}
   y: {{dtype: f32, shape: [n], role: out}}
-launch: {{python: 'mover.py:copy(bug, x, y, n, stream)'}}
-"
+launch: {{python: 'mover.py:{function}(mode, x, y, n, stream)'}}
+{more}"
     );
-    let project = Project::new(&[("copy.yaml", &case), ("mover.py", STAND_IN)]);
-    let mut command = project.command();
-    command.envs(variables.iter().copied());
-    finish(command.args(["run", "--seed", "1", "--examples", "20"]).env("KERNELPROOF_PYTHON_ON_VIRTUAL", "1"))
+    let mut project = Project::new(&[("copy.yaml", &case), ("mover.py", STAND_IN)]);
+    project.set("KERNELPROOF_PYTHON_ON_VIRTUAL", "1");
+    project
+}
+
+fn stand_in(bug: &str) -> Ran {
+    stand_in_project("copy", bug, "").run("--examples 20")
 }
 
 #[test]
 fn a_launcher_runs_inside_the_worker() {
-    stand_in("none").exits(0).says("stream");
+    stand_in("none").exits(0);
     stand_in("raises").exits(1).says("ValueError: too long").says("mover.py\", line").says("n=21\n");
     stand_in("short").exits(1).says("out-of-bounds").says("n=21\n");
     stand_in("skips").exits(1).says("unwritten").says("n=21\n");
     stand_in("greedy").exits(1).says("MemoryError").says("n=21\n");
     stand_in("stream").exits(1).says("wrong-stream");
     stand_in("aborts").exits(1).says("crash");
+}
+
+#[test]
+fn a_kernel_that_is_launched_after_a_free_may_not_use_the_block() {
+    stand_in("frees_early").exits(1).says("out-of-bounds").says("after it was freed").says("n=21\n");
+}
+
+#[test]
+fn the_array_interface_names_the_stream() {
+    stand_in("reads_interface").exits(0);
+    stand_in("waits_for_interface").exits(0);
+}
+
+#[test]
+fn only_a_deliberate_exception_is_a_refusal() {
+    let run = |checks: &str| stand_in_project("checked_copy", checks, "refuse: n > 20").run("--examples 30");
+    run("raises, asserts, native").exits(0);
+    for (check, exception) in [
+        ("misspelt", "NameError"),
+        ("attribute", "AttributeError"),
+        ("key", "KeyError"),
+        ("operands", "TypeError"),
+        ("unpacks", "ValueError"),
+        ("imports", "ModuleNotFoundError"),
+        ("exits", "SystemExit"),
+    ] {
+        let ran = run(check).exits(1).says(&format!("`checked_copy` failed with {exception}"));
+        assert_eq!((&ran.finding()["kind"], &ran.finding()["vars"]["n"]), (&"crash".into(), &21.into()));
+    }
+}
+
+#[test]
+fn a_bug_in_the_handling_of_a_failed_allocation_breaks_the_promise() {
+    let run = |bug| stand_in_project("copy", bug, "promises: [handles-oom]").run("--examples 20");
+    run("none").exits(0);
+    run("misspells_oom").exits(1).says("crash").says("NameError");
 }
 
 /// Debian's and Ubuntu's is linked statically. A script that stands in for it denies that it has a library beside it.
@@ -189,5 +252,8 @@ fn a_launcher_needs_no_libpython() {
     let answer = r#"echo '{"executable": "/usr/bin/python3", "library": null}'"#;
     let project = Project::new(&[("text", &format!("#!/bin/sh\n{answer}"))]);
     finish(Command::new("install").args(["text", "python"]).current_dir(project.path())).exits(0);
-    stand_in_with("none", &[("KERNELPROOF_PYTHON", &project.path().join("python"))]).exits(0);
+    stand_in_project("copy", "none", "")
+        .set("KERNELPROOF_PYTHON", project.path().join("python"))
+        .run("--examples 20")
+        .exits(0);
 }

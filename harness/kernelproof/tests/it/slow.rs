@@ -51,3 +51,20 @@ fn one_that_is_slow_and_wrong_fails() {
 fn a_failure_that_is_met_on_the_way_is_reported() {
     assert_eq!(found(run("n > 700 ? 3000000 : 0", "n + (n == 700)")), json!(["mismatch", 700]));
 }
+
+#[test]
+fn a_kernel_whose_every_example_is_slow_passes() {
+    let ran = run("3000000", "n").exits(0);
+    assert!(ran.result()["checks"].as_array().unwrap().contains(&json!("reference")), "{}", ran.text);
+}
+
+#[test]
+fn a_launch_that_is_only_long_is_no_hang_even_if_no_smaller_one_is_legal() {
+    let source = "__global__ void dawdle(volatile int* y) {
+    #pragma unroll 1
+    for (int turn = 0; turn < 20000; ++turn) y[blockIdx.x] = turn;
+}";
+    let case = "source: k.cu\nargs: {y: {dtype: i32, shape: [9000], role: out}}\nlaunch: dawdle<<<9000, 1>>>(y)";
+    let project = Project::new(&[("k.cu", source), ("k.yaml", case)]);
+    project.run("--examples 1").exits(0).says("values and hangs in the slowest examples");
+}

@@ -82,7 +82,7 @@ fn a_case_that_fails_is_never_accepted_and_its_counterexample_runs_first_ever_af
     let saved = ran.finding()["counterexample"].as_str().unwrap();
     assert_eq!(files(&project), [saved.strip_prefix("snapshots/ops/scale/").unwrap()]);
 
-    assert_eq!(project.run("--examples 0").exits(1).result()["examples"], 1);
+    assert_eq!(project.run("--examples 0").exits(1).finding()["example"], saved);
     project.kernelproof(&["replay", saved]).exits(1).says("n=33");
     project.write("cases/ops/pasted.yaml", &format!("{YAML}examples:\n  pasted: {}", ran.finding()["recipe"]));
     project.run("cases/ops/pasted.yaml --examples 0").exits(1).says("in pasted:");

@@ -1,4 +1,4 @@
-//! The code that runs only on a real GPU, tried where there is none: fences, the harness's own kernels, and its trust in a
+//! The code that runs only on a real GPU, tried where there is none: guard pages, the harness's own kernels, and its trust in a
 //! sanitizer. This executable is the tests, and also the `kernelproof` that they run on a mock driver.
 //!
 //! It shows that the harness acts rightly on what a driver and a sanitizer say, not that real ones say it.
@@ -11,6 +11,7 @@ mod gate;
 mod native;
 mod sanitized;
 mod sanitizer;
+mod virtual_pass;
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::ExitCode;
@@ -24,6 +25,8 @@ use libtest_mimic::{Arguments, Trial};
 use common::Project;
 
 const AS_COMMAND: &str = "MOCK_GPU";
+/// With `AS_COMMAND`, makes this program the test target of the cases in the current folder.
+const AS_TESTS: &str = "MOCK_GPU_TESTS";
 
 /// `y = 2 * x`, but for what `fault` does after that in each thread.
 fn project(fault: &str, vars: &str) -> Project {
@@ -52,6 +55,8 @@ reference: plain<<<1, 256>>>(x, y, n)
     fs::set_permissions(&tool, fs::Permissions::from_mode(0o755)).unwrap();
     project.program = env::current_exe().unwrap();
     project.set(AS_COMMAND, "1").set("CUDA_VISIBLE_DEVICES", "0").set("KERNELPROOF_COMPUTE_SANITIZER", tool);
+    // The virtual pass would find the faults that are planted for the mock's guard pages and tools.
+    project.set("KERNELPROOF_VIRTUAL_PASS", "off");
     // Each test has a GPU to itself, and so a lock of its own.
     project.set("TMPDIR", project.path().to_owned());
     project
@@ -94,7 +99,9 @@ fn main() -> ExitCode {
             sanitizer::attach();
         }
         let suite = kernelproof::Suite::new().launcher("chatty", sanitized::chatty).launcher("frail", native::frail);
-        return suite.launcher("dangling", sanitized::dangling).reference("copy", native::copy_reference).main();
+        let suite = suite.launcher("leaky", virtual_pass::leaky).launcher("closed", virtual_pass::closed);
+        let suite = suite.launcher("dangling", sanitized::dangling).reference("copy", native::copy_reference);
+        return if env::var_os(AS_TESTS).is_some() { suite.test(".") } else { suite.main() };
     }
     let trial = |&(name, test): &(&str, fn())| {
         Trial::test(name, move || {
@@ -102,6 +109,7 @@ fn main() -> ExitCode {
             Ok(())
         })
     };
-    let trials = native::TESTS.iter().chain(sanitized::TESTS).chain(gate::TESTS).map(trial).collect();
+    let trials =
+        native::TESTS.iter().chain(sanitized::TESTS).chain(gate::TESTS).chain(virtual_pass::TESTS).map(trial).collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

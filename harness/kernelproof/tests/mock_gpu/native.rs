@@ -28,7 +28,10 @@ fn run(fault: &str, vars: &str, examples: usize) -> Ran {
 fn a_correct_kernel_passes_and_the_sanitizers_are_listed_as_not_run() {
     let ran = run("", "n: 1..=5000", 300).exits(0).says("not checked: racecheck: --sanitizer off");
     assert_eq!((&ran.result()["device"], &ran.result()["examples"]), (&json!("gpu:0"), &json!(300)));
-    assert_eq!(ran.result()["checks"], json!(["fences", "inputs", "unwritten", "reference"]));
+    assert_eq!(
+        ran.result()["checks"],
+        json!(["fences", "inputs", "unwritten", "reference", "bounds", "examples", "range-ends"])
+    );
 }
 
 fn a_fault_is_shrunk_and_given_its_line() {

@@ -19,7 +19,7 @@ crate::tests! {
     a_tool_that_is_missing_or_refuses_the_device_is_no_pass,
     a_tool_that_falls_silent_or_dies_is_no_pass,
     a_tool_that_ran_every_example_must_still_be_looking_after_them,
-    examples_whose_tool_can_no_longer_be_proved_are_listed,
+    a_tool_that_dies_after_some_examples_leaves_its_check_incomplete,
     a_report_is_not_lost_behind_a_launchers_own_output,
 }
 
@@ -105,12 +105,9 @@ fn a_tool_that_ran_every_example_must_still_be_looking_after_them() {
     project.set(TROUBLE, "silent 500").run(always).exits(2).says("memcheck did not report a planted fault");
 }
 
-fn examples_whose_tool_can_no_longer_be_proved_are_listed() {
-    for (trouble, is_listed) in [("dies 1", false), ("dies 9", true)] {
-        let ran = project("", SIZES).set(TROUBLE, trouble).run(&format!("{RUN} --sanitizer always")).exits(2);
-        let unchecked = ran.result()["unchecked"].to_string();
-        assert_eq!(unchecked.contains("memcheck on earlier examples: its worker was lost"), is_listed, "{unchecked}");
-    }
+fn a_tool_that_dies_after_some_examples_leaves_its_check_incomplete() {
+    let ran = project("", SIZES).set(TROUBLE, "dies 9").run(&format!("{RUN} --ledger")).exits(2);
+    ran.says("incomplete    memcheck: the worker ended").says("done          values");
 }
 
 /// Prints 10 MB, and a rule that looks like the start of a report, before it launches.

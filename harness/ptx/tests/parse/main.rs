@@ -65,6 +65,18 @@ fn reads_constants() {
         ("1 + 2 * 3 << 1", Number::Int(14)),
         ("10 - 3 - 2", Number::Int(5)),
         ("(0xf0 & 0xcc) ^ ~0x1e-1", Number::Int(0xc0 ^ (!0x1e - 1))),
+        // From here on, the values are those that ptxas 13.0 assembles.
+        ("1 | 2 == 2 && 3 >= 3 || 0", Number::Int(1)),
+        ("0 ? 2 : 1.5 < 2.0 ? 3 : 4", Number::Int(3)),
+        ("~0 >> 60", Number::Int(15)),
+        ("(-1 & -1) >> 60", Number::Int(-1)),
+        ("(.u64)-1 >> 60", Number::Int(15)),
+        ("(.s64)0xffffffffffffffff >> 60", Number::Int(-1)),
+        ("-8 / 2U", Number::Int(i64::MAX - 3)),
+        ("-1 < 0U", Number::Int(0)),
+        ("-7 % 3", Number::Int(0)),
+        ("2 * WARP_SZ << 65", Number::Int(128)),
+        ("1.5 * 2.0 - 1.0 / 4.0", Number::F64(2.75f64.to_bits())),
         ("0f3F800000", Number::F32(1f32.to_bits())),
         ("-2.5e-1", Number::F64((-0.25f64).to_bits())),
     ] {

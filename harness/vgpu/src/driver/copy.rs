@@ -1,32 +1,63 @@
 //! Copies and memsets. Each is some rows of bytes, and most are one row.
+//!
+//! Whether the host waits for one follows the driver's manual, "API synchronization behavior".
+
+use std::ops::Range;
+
+use kernelproof_machine::{
+    Finding, FindingKind,
+    memory::{Footprint, Origin, Ranges, Use, is_host_address, repeating},
+};
 
 use super::{
-    Outcome, Status,
-    entry::{In, exports},
+    entry::{In, Unlocked, exports},
+    handle::Handle,
+    schedule::Effort,
+    state::{Driver, Task},
+    status::{Outcome, Status},
+    stream::{LEGACY, PER_THREAD},
 };
-use crate::{
-    FindingKind,
-    forward::Target,
-    machine::{Handle, Machine},
-    memory::{self, Footprint, Ranges, Use, address},
-};
+use crate::{clock::Work, forward::Target, stream_check::Act};
+
+/// Before a larger copy from pageable memory, the stream's earlier work is run, so that the queue holds little data.
+const MAX_STAGED_BYTES: u64 = 64 << 10;
+
+/// What the caller says that a pointer is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Claim {
+    Host,
+    Device,
+    /// With unified addresses, the pointer tells for itself.
+    Unified,
+}
+
+/// What a pointer is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Pageable,
+    Pinned,
+    Managed,
+    Device,
+}
 
 /// One end of a copy.
 #[derive(Clone, Copy)]
 struct Side {
     address: u64,
     pitch: u64,
-    /// Whether the caller said that it is device memory.
-    on_device: bool,
+    claim: Claim,
 }
 
 fn device(address: u64) -> Side {
-    Side { address, pitch: 0, on_device: true }
+    Side { address, pitch: 0, claim: Claim::Device }
 }
 
-/// With unified addresses, a pointer to anything else tells for itself what it is.
-fn any(address: u64) -> Side {
-    Side { address, pitch: 0, on_device: false }
+fn host(address: u64) -> Side {
+    Side { address, pitch: 0, claim: Claim::Host }
+}
+
+fn unified(address: u64) -> Side {
+    Side { address, pitch: 0, claim: Claim::Unified }
 }
 
 #[derive(Clone, Copy)]
@@ -35,43 +66,107 @@ struct Shape {
     height: u64,
 }
 
+/// The form of a call, with its stream.
+#[derive(Clone, Copy)]
+enum Call {
+    Plain(Handle),
+    Async(Handle),
+}
+
+const PLAIN: Call = Call::Plain(LEGACY);
+
+/// An end of a copy that has been checked.
+#[derive(Clone, Copy)]
+struct End {
+    side: Side,
+    kind: Kind,
+    /// The start of its buffer. Pageable memory has none.
+    buffer: Option<u64>,
+}
+
 impl Side {
-    fn rows(self, shape: Shape) -> impl Iterator<Item = std::ops::Range<u64>> {
+    fn rows(self, shape: Shape) -> impl Iterator<Item = Range<u64>> {
         (0..shape.height).map(move |row| self.address + row * self.pitch).map(move |start| start..start + shape.width)
     }
 
-    /// Its buffer's start, or `None` if it is ordinary host memory.
-    fn resolve(self, machine: &mut Machine, shape: Shape, what: &str) -> Outcome<Option<u64>> {
-        let bytes = (shape.height - 1).saturating_mul(self.pitch).saturating_add(shape.width);
-        let on_host = address::slot_of(self.address) < address::BUFFER_SLOTS.start && self.address != 0;
-        match machine.memory.containing(self.address) {
-            _ if shape.height > 1 && self.pitch < shape.width => Err(Status::INVALID_VALUE),
-            Some(buffer) if bytes <= buffer.extent().end - self.address => Ok(Some(buffer.extent().start)),
-            None if on_host && !self.on_device => Ok(None),
-            _ => {
-                let message = format!("{bytes}-byte {what} {}", machine.memory.describe(self.address, bytes));
-                Err(machine.refuse(Status::INVALID_VALUE, FindingKind::OutOfBounds, message))
-            }
-        }
+    fn bytes(self, shape: Shape) -> u64 {
+        (shape.height - 1).saturating_mul(self.pitch).saturating_add(shape.width)
     }
 
-    fn footprint(self, buffer: Option<u64>, how: Use, shape: Shape) -> Option<(u64, Footprint)> {
-        Some((buffer?, Footprint::of(how, self.rows(shape).collect())))
+    fn out_of_bounds(self, driver: &mut Driver, shape: Shape, what: &str) -> Status {
+        let bytes = self.bytes(shape);
+        let message = format!("{bytes}-byte {what} {}", driver.machine.memory.describe(self.address, bytes));
+        driver.refuse(Status::INVALID_VALUE, FindingKind::OutOfBounds, message)
+    }
+
+    fn resolve(self, driver: &mut Driver, shape: Shape, what: &str) -> Outcome<End> {
+        let memory = &driver.machine.memory;
+        // After a failed allocation, a low address that should be on a device is a null pointer and an offset.
+        let may_be_pageable =
+            is_host_address(self.address) && !(self.claim == Claim::Device && memory.allocation_failed);
+        let (kind, buffer, name) = match memory.containing(self.address) {
+            _ if shape.height > 1 && self.pitch < shape.width => return Err(Status::INVALID_VALUE),
+            Some(buffer) if self.bytes(shape) <= buffer.extent().end - self.address => {
+                let kind = match buffer.owner.origin {
+                    Origin::Pinned => Kind::Pinned,
+                    Origin::Managed => Kind::Managed,
+                    _ => Kind::Device,
+                };
+                (kind, Some(buffer.extent().start), buffer.owner.name.as_str())
+            }
+            None if may_be_pageable => (Kind::Pageable, None, "ordinary host memory"),
+            _ => return Err(self.out_of_bounds(driver, shape, what)),
+        };
+        let claimed = match (self.claim, kind) {
+            (Claim::Device, Kind::Pageable) => "device",
+            (Claim::Host, Kind::Device) => "host",
+            _ => return Ok(End { side: self, kind, buffer }),
+        };
+        // The manual leaves this undefined, so a program cannot count on the error and handle it.
+        let message = format!("a {what} is of {name}, but the call says that this is {claimed} memory");
+        driver.machine.findings.push(Finding::host(FindingKind::Launch, message));
+        Err(Status::INVALID_VALUE)
     }
 }
 
-/// `stream` is `None` for a call that is not `Async`.
-fn copy(machine: &mut Machine, to: Side, from: Side, shape: Shape, stream: Option<Handle>) -> Outcome {
-    let queue = machine.enqueue(stream.unwrap_or(0))?;
-    if shape.width == 0 || shape.height == 0 {
-        return Ok(());
+impl End {
+    /// Whether its buffer is still there, now that the work runs.
+    fn is_live(self, driver: &mut Driver, shape: Shape, what: &str) -> bool {
+        let live = self.buffer.is_none_or(|start| driver.machine.memory.starting_at(start).is_some());
+        if !live {
+            self.side.out_of_bounds(driver, shape, what);
+        }
+        live
     }
-    let (target, source) = (to.resolve(machine, shape, "copy's write")?, from.resolve(machine, shape, "copy's read")?);
-    let in_host_memory = |start| machine.memory.starting_at(start).is_some_and(|buffer| buffer.store.is_on_host());
-    let [to_host, from_host] = [target, source].map(|buffer| buffer.is_none_or(in_host_memory));
-    for (to, from) in to.rows(shape).zip(from.rows(shape)) {
-        let (memory, length) = (&mut machine.memory, shape.width as usize);
-        // SAFETY: a side that is in host memory is this long: the caller promises it, or its buffer was checked.
+
+    fn footprint(self, how: Use, shape: Shape) -> Option<(u64, Footprint)> {
+        Some((self.buffer?, Footprint::of(how, self.side.rows(shape).collect())))
+    }
+}
+
+/// What a message calls each end.
+const WRITE: &str = "copy's write";
+const READ: &str = "copy's read";
+
+/// Carries out a copy.
+///
+/// # Safety
+/// An end in pageable memory must still be valid for the shape.
+unsafe fn transfer(driver: &mut Driver, work: &Work, target: End, source: End, shape: Shape) {
+    if driver.cancellation(work).is_some()
+        || !target.is_live(driver, shape, WRITE)
+        || !source.is_live(driver, shape, READ)
+    {
+        return;
+    }
+    let [to_host, from_host] = [target, source].map(|end| end.kind != Kind::Device);
+    if to_host && let Some(start) = target.buffer {
+        // The bytes are written by their address below. This tells a kernel on another thread that they have changed.
+        driver.machine.memory.resolved(start);
+    }
+    for (to, from) in target.side.rows(shape).zip(source.side.rows(shape)) {
+        let (memory, length) = (&mut driver.machine.memory, shape.width as usize);
+        // SAFETY: an end that is in host memory is this long: the caller promises it, or its buffer was checked.
         unsafe {
             match (to_host, from_host) {
                 (true, true) => std::ptr::copy(from.start as *const u8, to.start as *mut u8, length),
@@ -93,19 +188,82 @@ fn copy(machine: &mut Machine, to: Side, from: Side, shape: Shape, stream: Optio
             }
         }
     }
-    let what = match (to_host, from_host) {
-        (true, _) => "a copy to the host",
-        (_, true) => "a copy from the host",
-        _ => "a copy",
-    };
-    let footprints = [to.footprint(target, Use::Write, shape), from.footprint(source, Use::Read, shape)];
-    machine.submit(queue, what, footprints.into_iter().flatten().collect());
-    // The host waits for a copy into pageable memory, and for a plain call unless both ends are on devices.
-    if target.is_none() || stream.is_none() && (to_host || from_host) { machine.finish_stream(queue) } else { Ok(()) }
+    let footprints = [target.footprint(Use::Write, shape), source.footprint(Use::Read, shape)];
+    driver.record_use(work, Act::Access, footprints.into_iter().flatten().collect());
 }
 
-fn linear(machine: &mut Machine, to: Side, from: Side, bytes: u64, stream: Option<Handle>) -> Outcome {
-    copy(machine, to, from, Shape { width: bytes, height: 1 }, stream)
+fn copy(unlocked: Unlocked, to: Side, from: Side, shape: Shape, call: Call) -> Outcome {
+    use Kind::*;
+    let (Call::Plain(stream) | Call::Async(stream)) = call;
+    let ends = unlocked.with(|driver| {
+        driver.stream(stream)?;
+        if shape.width == 0 || shape.height == 0 {
+            return Ok(None);
+        }
+        let (target, source) = (to.resolve(driver, shape, WRITE)?, from.resolve(driver, shape, READ)?);
+        if target.kind != Pageable && target.kind != Pinned {
+            driver.refusals.note_accepted_work();
+        }
+        Ok(Some((target, source)))
+    })?;
+    let Some((target, source)) = ends else { return Ok(()) };
+    let host_waits = match (source.kind, target.kind) {
+        (_, Pageable) | (Pageable | Pinned, Pinned) => true,
+        (Pageable | Device, Device) => false,
+        _ => matches!(call, Call::Plain(_)),
+    };
+    if source.kind == Pageable && !host_waits {
+        return upload_pageable(unlocked, target, source, shape, call);
+    }
+    let what = match (source.kind, target.kind) {
+        (_, Pageable | Pinned) => "a copy to the host",
+        (Pageable | Pinned, _) => "a copy from the host",
+        _ => "a copy",
+    };
+    // SAFETY: if an end is pageable, this call does not return before the copy is over.
+    let action = move |driver: &mut Driver, work: &Work| unsafe { transfer(driver, work, target, source, shape) };
+    let completion = unlocked.submit(|driver| driver.enqueue(stream, what, action))?;
+    if host_waits { unlocked.wait(|_| Ok(completion)) } else { Ok(()) }
+}
+
+/// The source is read before the call returns, but even a plain call does not wait for the bytes to arrive.
+fn upload_pageable(unlocked: Unlocked, target: End, source: End, shape: Shape, call: Call) -> Outcome {
+    let (Call::Plain(stream) | Call::Async(stream)) = call;
+    if matches!(call, Call::Plain(_)) {
+        unlocked.wait(|driver| driver.stream_order(stream))?;
+    } else if shape.width.saturating_mul(shape.height) > MAX_STAGED_BYTES {
+        unlocked.run(&unlocked.with(|driver| driver.stream_order(stream))?, Effort::Try)?;
+    }
+    unlocked.submit(|driver| {
+        let work = driver.next_work(stream, "a copy from pageable memory")?;
+        if target.kind == Kind::Device && driver.queue.is_done(&work.after) {
+            // The host cannot see that the bytes are early, and the stream checker goes by the order alone.
+            // SAFETY: the caller of the driver promises the source until the call returns.
+            unsafe { transfer(driver, &work, target, source, shape) };
+            return Ok(());
+        }
+        // SAFETY: as above.
+        let row = |row: Range<u64>| unsafe { std::slice::from_raw_parts(row.start as *const u8, shape.width as usize) };
+        let staged = source.side.rows(shape).map(row).collect::<Vec<_>>().concat();
+        let action = move |driver: &mut Driver, work: &Work| {
+            let side = Side { pitch: shape.width, ..host(staged.as_ptr() as u64) };
+            // SAFETY: this closure owns the staged rows.
+            unsafe { transfer(driver, work, target, End { side, ..source }, shape) }
+        };
+        driver.queue.push(work, Task::Locked(Box::new(action)));
+        Ok(())
+    })
+}
+
+fn linear(unlocked: Unlocked, to: Side, from: Side, bytes: u64, call: Call) -> Outcome {
+    copy(unlocked, to, from, Shape { width: bytes, height: 1 }, call)
+}
+
+/// It comes after all the work of both devices, and before all later work. A wait by the host on each side does that.
+fn copy_peer(unlocked: Unlocked, to: u64, _: Handle, from: u64, _: Handle, bytes: u64) -> Outcome {
+    unlocked.wait(|driver| Ok(driver.queue.everything()))?;
+    linear(unlocked, device(to), device(from), bytes, PLAIN)?;
+    unlocked.wait(|driver| driver.stream_order(LEGACY))
 }
 
 /// One end of a `CUDA_MEMCPY2D`.
@@ -128,25 +286,74 @@ struct Copy2d {
     height: u64,
 }
 
-fn copy_2d(machine: &mut Machine, request: In<Copy2d>, stream: Option<Handle>) -> Outcome {
+fn copy_2d(unlocked: Unlocked, request: In<Copy2d>, call: Call) -> Outcome {
     let request = request.get()?;
-    let mut side = |plane: &Plane| {
+    let side = |plane: &Plane| {
         let start = match plane.memory_type {
-            1 => any(plane.host),
+            1 => host(plane.host),
             2 => device(plane.device),
-            4 => any(plane.device),
-            _ => return Err(machine.unsupported("copies of arrays")),
+            4 => unified(plane.device),
+            _ => return unlocked.with(|driver| Err(driver.unsupported("copies of arrays"))),
         };
         let address = start.address.wrapping_add(plane.y.wrapping_mul(plane.pitch)).wrapping_add(plane.x);
         Ok(Side { address, pitch: plane.pitch, ..start })
     };
     let (to, from) = (side(&request.to)?, side(&request.from)?);
-    copy(machine, to, from, Shape { width: request.width, height: request.height }, stream)
+    copy(unlocked, to, from, Shape { width: request.width, height: request.height }, call)
 }
 
-/// Sets `count` elements of `N` bytes in each row. Even a plain memset does not make the host wait.
-fn set_2d<const N: usize>(
-    machine: &mut Machine,
+/// Sets `count` elements of `N` bytes in each row. A plain call waits only if the host can reach the memory.
+fn set<const N: usize>(unlocked: Unlocked, to: Side, value: u32, count: u64, height: u64, call: Call) -> Outcome {
+    let (Call::Plain(stream) | Call::Async(stream)) = call;
+    let shape = Shape { width: count.saturating_mul(N as u64), height };
+    let awaited = unlocked.submit(|driver| {
+        driver.stream(stream)?;
+        if count == 0 || height == 0 {
+            return Ok(None);
+        }
+        if !(to.address | to.pitch).is_multiple_of(N as u64) {
+            return Err(Status::INVALID_VALUE);
+        }
+        if driver.machine.memory.containing(to.address).is_none() {
+            return Err(to.out_of_bounds(driver, shape, "memset"));
+        }
+        let target = to.resolve(driver, shape, "memset")?;
+        driver.refusals.note_accepted_work();
+        let completion = driver.enqueue(stream, "a memset", move |driver, work| {
+            if driver.cancellation(work).is_none() && target.is_live(driver, shape, "memset") {
+                let pattern = repeating(value.to_le_bytes()[..N].to_vec());
+                for row in to.rows(shape) {
+                    driver.machine.memory.resolved(to.address).fill(row.clone(), pattern.clone(), &Ranges::from(row));
+                }
+                driver.record_use(work, Act::Access, target.footprint(Use::Write, shape).into_iter().collect());
+            }
+        })?;
+        Ok((matches!(call, Call::Plain(_)) && target.kind != Kind::Device).then_some(completion))
+    })?;
+    awaited.map_or(Ok(()), |completion| unlocked.wait(|_| Ok(completion)))
+}
+
+fn set_1d<const N: usize>(unlocked: Unlocked, address: u64, value: u32, count: u64) -> Outcome {
+    set::<N>(unlocked, device(address), value, count, 1, PLAIN)
+}
+
+fn set_1d_async<const N: usize>(unlocked: Unlocked, address: u64, value: u32, count: u64, stream: Handle) -> Outcome {
+    set::<N>(unlocked, device(address), value, count, 1, Call::Async(stream))
+}
+
+fn set_2d<const N: usize, const STREAM: Handle>(
+    unlocked: Unlocked,
+    address: u64,
+    pitch: u64,
+    value: u32,
+    count: u64,
+    height: u64,
+) -> Outcome {
+    set::<N>(unlocked, Side { pitch, ..device(address) }, value, count, height, Call::Plain(STREAM))
+}
+
+fn set_2d_async<const N: usize>(
+    unlocked: Unlocked,
     address: u64,
     pitch: u64,
     value: u32,
@@ -154,66 +361,39 @@ fn set_2d<const N: usize>(
     height: u64,
     stream: Handle,
 ) -> Outcome {
-    let queue = machine.enqueue(stream)?;
-    let (to, shape) = (Side { pitch, ..device(address) }, Shape { width: count.saturating_mul(N as u64), height });
-    if count == 0 || height == 0 {
-        return Ok(());
-    }
-    if !(address | pitch).is_multiple_of(N as u64) {
-        return Err(Status::INVALID_VALUE);
-    }
-    let target = to.resolve(machine, shape, "memset")?;
-    let pattern = memory::repeating(value.to_le_bytes()[..N].to_vec());
-    for row in to.rows(shape) {
-        machine.memory.resolved(address).fill(row.clone(), pattern.clone(), &Ranges::from(row));
-    }
-    machine.submit(queue, "a memset", to.footprint(target, Use::Write, shape).into_iter().collect());
-    Ok(())
-}
-
-fn set_2d_now<const N: usize>(m: &mut Machine, address: u64, pitch: u64, value: u32, count: u64, rows: u64) -> Outcome {
-    set_2d::<N>(m, address, pitch, value, count, rows, 0)
-}
-
-fn set<const N: usize>(machine: &mut Machine, address: u64, value: u32, count: u64, stream: Handle) -> Outcome {
-    set_2d::<N>(machine, address, 0, value, count, 1, stream)
-}
-
-fn set_now<const N: usize>(machine: &mut Machine, address: u64, value: u32, count: u64) -> Outcome {
-    set::<N>(machine, address, value, count, 0)
+    set::<N>(unlocked, Side { pitch, ..device(address) }, value, count, height, Call::Async(stream))
 }
 
 pub(super) fn exports() -> Vec<Target> {
+    use Call::Async;
     exports! {
-        cuMemcpy => |m: &mut Machine, to, from, n| linear(m, any(to), any(from), n, None),
-        cuMemcpyHtoD_v2 => |m: &mut Machine, to, from, n| linear(m, device(to), any(from), n, None),
-        cuMemcpyDtoH_v2 => |m: &mut Machine, to, from, n| linear(m, any(to), device(from), n, None),
-        cuMemcpyDtoD_v2 => |m: &mut Machine, to, from, n| linear(m, device(to), device(from), n, None),
-        cuMemcpyAsync => |m: &mut Machine, to, from, n, on| linear(m, any(to), any(from), n, Some(on)),
-        cuMemcpyHtoDAsync_v2 => |m: &mut Machine, to, from, n, on| linear(m, device(to), any(from), n, Some(on)),
-        cuMemcpyDtoHAsync_v2 => |m: &mut Machine, to, from, n, on| linear(m, any(to), device(from), n, Some(on)),
-        cuMemcpyDtoDAsync_v2 => |m: &mut Machine, to, from, n, on| linear(m, device(to), device(from), n, Some(on)),
-        cuMemcpyPeer => |m: &mut Machine, to, _: Handle, from, _: Handle, n| {
-            // It waits for, and holds up, all the work of both devices.
-            m.work.finish(|_| true);
-            linear(m, device(to), device(from), n, None).and_then(|()| m.finish_stream(0))
+        cuMemcpy => |u: Unlocked, to, from, n| linear(u, unified(to), unified(from), n, PLAIN),
+        cuMemcpyHtoD_v2 => |u: Unlocked, to, from, n| linear(u, device(to), host(from), n, PLAIN),
+        cuMemcpyDtoH_v2 => |u: Unlocked, to, from, n| linear(u, host(to), device(from), n, PLAIN),
+        cuMemcpyDtoD_v2 => |u: Unlocked, to, from, n| linear(u, device(to), device(from), n, PLAIN),
+        cuMemcpyAsync => |u: Unlocked, to, from, n, on| linear(u, unified(to), unified(from), n, Async(on)),
+        cuMemcpyHtoDAsync_v2 => |u: Unlocked, to, from, n, on| linear(u, device(to), host(from), n, Async(on)),
+        cuMemcpyDtoHAsync_v2 => |u: Unlocked, to, from, n, on| linear(u, host(to), device(from), n, Async(on)),
+        cuMemcpyDtoDAsync_v2 => |u: Unlocked, to, from, n, on| linear(u, device(to), device(from), n, Async(on)),
+        cuMemcpyPeer => copy_peer,
+        cuMemcpyPeerAsync => |u: Unlocked, to, _: Handle, from, _: Handle, n, on| {
+            linear(u, device(to), device(from), n, Async(on))
         },
-        cuMemcpyPeerAsync => |m: &mut Machine, to, _: Handle, from, _: Handle, n, on| {
-            linear(m, device(to), device(from), n, Some(on))
-        },
-        cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2 => |m: &mut Machine, request| copy_2d(m, request, None),
-        cuMemcpy2DAsync_v2 => |m: &mut Machine, request, on| copy_2d(m, request, Some(on)),
-        cuMemsetD8_v2 => set_now::<1>,
-        cuMemsetD16_v2 => set_now::<2>,
-        cuMemsetD32_v2 => set_now::<4>,
-        cuMemsetD8Async => set::<1>,
-        cuMemsetD16Async => set::<2>,
-        cuMemsetD32Async => set::<4>,
-        cuMemsetD2D8_v2 => set_2d_now::<1>,
-        cuMemsetD2D16_v2 => set_2d_now::<2>,
-        cuMemsetD2D32_v2 => set_2d_now::<4>,
-        cuMemsetD2D8Async => set_2d::<1>,
-        cuMemsetD2D16Async => set_2d::<2>,
-        cuMemsetD2D32Async => set_2d::<4>,
+        cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2 => |u: Unlocked, request| copy_2d(u, request, PLAIN),
+        cuMemcpy2D_v2_ptds => |u: Unlocked, request| copy_2d(u, request, Call::Plain(PER_THREAD)),
+        cuMemcpy2DAsync_v2 => |u: Unlocked, request, on| copy_2d(u, request, Async(on)),
+        cuMemsetD8_v2 => set_1d::<1>,
+        cuMemsetD16_v2 => set_1d::<2>,
+        cuMemsetD32_v2 => set_1d::<4>,
+        cuMemsetD8Async => set_1d_async::<1>,
+        cuMemsetD16Async => set_1d_async::<2>,
+        cuMemsetD32Async => set_1d_async::<4>,
+        cuMemsetD2D8_v2 => set_2d::<1, LEGACY>,
+        cuMemsetD2D8_v2_ptds => set_2d::<1, PER_THREAD>,
+        cuMemsetD2D16_v2 => set_2d::<2, LEGACY>,
+        cuMemsetD2D32_v2 => set_2d::<4, LEGACY>,
+        cuMemsetD2D8Async => set_2d_async::<1>,
+        cuMemsetD2D16Async => set_2d_async::<2>,
+        cuMemsetD2D32Async => set_2d_async::<4>,
     }
 }

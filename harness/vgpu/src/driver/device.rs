@@ -3,15 +3,13 @@
 use std::ffi::{c_char, c_int};
 
 use super::{
-    Outcome, Status,
-    entry::{Out, exports},
+    entry::{Out, Unlocked, exports},
+    state::{Device, Driver},
+    status::{Outcome, Status},
 };
-use crate::{
-    forward::Target,
-    machine::{Device, Machine},
-};
+use crate::{forward::Target, refusals::set_error_unread};
 
-impl Machine {
+impl Driver {
     pub(super) fn ready(&self) -> Outcome {
         if self.initialised { Ok(()) } else { Err(Status::NOT_INITIALIZED) }
     }
@@ -22,12 +20,12 @@ impl Machine {
     }
 }
 
-fn init(machine: &mut Machine, flags: u32) -> Outcome {
+fn init(driver: &mut Driver, flags: u32) -> Outcome {
     if flags != 0 {
         return Err(Status::INVALID_VALUE);
     }
-    machine.initialised = !machine.devices.is_empty();
-    machine.ready().or(Err(Status::NO_DEVICE))
+    driver.initialised = !driver.devices.is_empty();
+    driver.ready().or(Err(Status::NO_DEVICE))
 }
 
 fn set_string(out: Out<u8>, capacity: c_int, text: &str) -> Outcome {
@@ -36,8 +34,8 @@ fn set_string(out: Out<u8>, capacity: c_int, text: &str) -> Outcome {
 }
 
 /// By `CUdevice_attribute`. Any feature that is not listed is absent.
-fn attribute(machine: &mut Machine, out: Out<u32>, attribute: u32, ordinal: c_int) -> Outcome {
-    let Device { arch, limits, serial, .. } = *machine.device(ordinal)?;
+fn attribute(driver: &mut Driver, out: Out<u32>, attribute: u32, ordinal: c_int) -> Outcome {
+    let Device { arch, limits, serial, .. } = *driver.device(ordinal)?;
     out.set(match attribute {
         1 => limits.threads_per_block,
         2..=4 => limits.block[attribute as usize - 2],
@@ -46,9 +44,10 @@ fn attribute(machine: &mut Machine, out: Out<u32>, attribute: u32, ordinal: c_in
         9 => 64 << 10,         // constant memory
         10 => 32,              // warp size
         11 => i32::MAX as u32, // pitch
-        12 | 82 => 64 << 10,   // registers of a block and of a multiprocessor
-        13 | 36 => 1_500_000,  // clock rates, in kHz
-        14 | 51 => 512,        // texture alignments
+        12 => limits.registers_per_block,
+        82 => 64 << 10,       // registers of a multiprocessor
+        13 | 36 => 1_500_000, // clock rates, in kHz
+        14 | 51 => 512,       // texture alignments
         16 => limits.multiprocessors,
         33 => serial as u32 + 1, // PCI bus
         37 => 4096,              // memory bus width
@@ -79,33 +78,38 @@ fn error_words(code: c_int, which: usize, out: Out<*const c_char>) -> Outcome {
 pub(super) fn exports() -> Vec<Target> {
     exports! {
         cuInit => init,
-        cuDriverGetVersion => |m: &mut Machine, out: Out<c_int>| out.set(m.config.driver_version),
-        cuGetErrorName => |_: &mut Machine, code, out| error_words(code, 0, out),
-        cuGetErrorString => |_: &mut Machine, code, out| error_words(code, 1, out),
-        cuDeviceGetCount => |m: &mut Machine, out: Out<c_int>| m.ready().and_then(|()| out.set(m.devices.len() as c_int)),
-        cuDeviceGet => |m: &mut Machine, out: Out<c_int>, ordinal| m.device(ordinal).and_then(|_| out.set(ordinal)),
+        cuDriverGetVersion => |d: &mut Driver, out: Out<c_int>| out.set(d.config.driver_version),
+        cuGetErrorName => |_: &mut Driver, code, out| error_words(code, 0, out),
+        cuGetErrorString => |_: &mut Driver, code, out| error_words(code, 1, out),
+        cuDeviceGetCount => |d: &mut Driver, out: Out<c_int>| d.ready().and_then(|()| out.set(d.devices.len() as c_int)),
+        cuDeviceGet => |d: &mut Driver, out: Out<c_int>, ordinal| d.device(ordinal).and_then(|_| out.set(ordinal)),
         cuDeviceGetAttribute => attribute,
-        cuDeviceGetName => |m: &mut Machine, out, capacity, ordinal| {
-            set_string(out, capacity, &format!("Virtual GPU {}", m.device(ordinal)?.arch))
+        cuDeviceGetName => |d: &mut Driver, out, capacity, ordinal| {
+            set_string(out, capacity, &format!("Virtual GPU {}", d.device(ordinal)?.arch))
         },
-        cuDeviceGetPCIBusId => |m: &mut Machine, out, capacity, ordinal| {
-            set_string(out, capacity, &format!("0000:{:02X}:00.0", m.device(ordinal)?.serial + 1))
+        cuDeviceGetPCIBusId => |d: &mut Driver, out, capacity, ordinal| {
+            set_string(out, capacity, &format!("0000:{:02X}:00.0", d.device(ordinal)?.serial + 1))
         },
-        cuDeviceGetUuid | cuDeviceGetUuid_v2 => |m: &mut Machine, out: Out<[u8; 16]>, ordinal| {
-            out.set(m.device(ordinal)?.uuid())
+        cuDeviceGetUuid | cuDeviceGetUuid_v2 => |d: &mut Driver, out: Out<[u8; 16]>, ordinal| {
+            out.set(d.device(ordinal)?.uuid())
         },
-        cuDeviceTotalMem_v2 => |m: &mut Machine, out: Out<u64>, ordinal| {
-            m.device(ordinal).and_then(|_| out.set(m.config.memory))
+        cuDeviceTotalMem_v2 => |d: &mut Driver, out: Out<u64>, ordinal| {
+            d.device(ordinal).and_then(|_| out.set(d.config.memory))
         },
-        cuDeviceComputeCapability => |m: &mut Machine, major: Out<u32>, minor: Out<u32>, ordinal| {
-            let arch = m.device(ordinal)?.arch;
+        cuDeviceComputeCapability => |d: &mut Driver, major: Out<u32>, minor: Out<u32>, ordinal| {
+            let arch = d.device(ordinal)?.arch;
             major.set(arch.major()).and(minor.set(arch.minor()))
         },
-        cuDeviceCanAccessPeer => |m: &mut Machine, out: Out<c_int>, ours, theirs| {
-            m.device(ours).and(m.device(theirs)).and_then(|_| out.set((ours != theirs).into()))
+        cuDeviceCanAccessPeer => |d: &mut Driver, out: Out<c_int>, ours, theirs| {
+            d.device(ours).and(d.device(theirs)).and_then(|_| out.set((ours != theirs).into()))
         },
         // NVRTC asks for the driver's private compilation cache, and does without. That is nobody's finding.
-        cuGetExportTable => |_: &mut Machine| Err(Status::NOT_SUPPORTED),
-        cuProfilerStart | cuProfilerStop => |m: &mut Machine| m.context().map(drop),
+        cuGetExportTable => |_: &mut Driver| Err(Status::NOT_SUPPORTED),
+        // Only our CUDA runtime calls this, when its last error is set or read.
+        kernelproofSetErrorUnread => |_: Unlocked, unread: c_int| {
+            set_error_unread(unread != 0);
+            Ok(())
+        },
+        cuProfilerStart | cuProfilerStop => |d: &mut Driver| d.context().map(drop),
     }
 }

@@ -1,16 +1,15 @@
-//! Turns a Rust function on the machine into an entry point that C can call.
+//! Turns a Rust function on the driver into an entry point that C can call.
 
 use std::{
     ffi::{CStr, c_char, c_int},
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
-use super::{Outcome, Status};
-use crate::{
-    FindingKind,
-    forward::Target,
-    machine::{self, Machine},
+use super::{
+    state::{Driver, lock},
+    status::{Outcome, Status},
 };
+use crate::forward::Target;
 
 /// Where a call puts a result. It can only come from a caller of the driver, who promises that it is null or valid.
 #[repr(transparent)]
@@ -67,38 +66,52 @@ impl In<c_char> {
     }
 }
 
-pub(super) fn call(action: impl FnOnce(&mut Machine) -> Outcome) -> c_int {
-    let mut installed = machine::lock();
-    let Some(machine) = installed.as_mut() else { return Status::NOT_INITIALIZED.0 };
-    let outcome = catch_unwind(AssertUnwindSafe(|| action(machine))).unwrap_or_else(|_| {
-        Err(machine.refuse(Status::UNKNOWN, FindingKind::Unsupported, "a bug in the virtual GPU made it panic"))
-    });
+/// What an entry point takes in place of the driver if it may run queued work or call back into the program. It locks
+/// the driver only for each [`Unlocked::with`].
+#[derive(Clone, Copy)]
+pub(super) struct Unlocked;
+
+impl Unlocked {
+    pub fn with<T>(self, action: impl FnOnce(&mut Driver) -> Outcome<T>) -> Outcome<T> {
+        action(lock().as_mut().ok_or(Status::NOT_INITIALIZED)?)
+    }
+}
+
+/// Runs an entry point, and gives its `CUresult`. A panic must not unwind into C.
+pub(super) fn call(action: impl FnOnce() -> Outcome) -> c_int {
+    let outcome =
+        catch_unwind(AssertUnwindSafe(action)).unwrap_or_else(|_| Unlocked.with(|driver| Err(driver.panicked())));
     outcome.err().map_or(0, |status| status.0)
 }
 
-/// A function, or a closure that captures nothing, of the machine and the arguments of a C function.
-pub(super) trait Entry<Arguments>: Copy {
+/// A function, or a closure that captures nothing, of the arguments of a C function. Before those it takes either the
+/// driver, which is then locked for the whole call, or [`Unlocked`].
+pub(super) trait Entry<Signature>: Copy {
     fn exported_as(self, name: &'static str) -> Target;
 }
 
 macro_rules! entries {
-    () => { entries!(@one); };
-    ($first:ident $($rest:ident)*) => { entries!(@one $first $($rest)*); entries!($($rest)*); };
-    (@one $($argument:ident)*) => {
-        impl<Function, $($argument),*> Entry<($($argument,)*)> for Function
+    () => { entries!(@both); };
+    ($first:ident $($rest:ident)*) => { entries!(@both $first $($rest)*); entries!($($rest)*); };
+    (@both $($argument:ident)*) => {
+        entries!(@one Driver, &mut Driver, f => Unlocked.with(|driver| f(driver, $($argument),*)); $($argument)*);
+        entries!(@one Unlocked, Unlocked, f => f(Unlocked, $($argument),*); $($argument)*);
+    };
+    (@one $marker:ty, $first:ty, $function:ident => $body:expr; $($argument:ident)*) => {
+        impl<Function, $($argument),*> Entry<($marker, $($argument,)*)> for Function
         where
-            Function: Fn(&mut Machine, $($argument),*) -> Outcome + Copy,
+            Function: Fn($first, $($argument),*) -> Outcome + Copy,
         {
             fn exported_as(self, name: &'static str) -> Target {
                 #[allow(non_snake_case)]
                 extern "C" fn thunk<Function, $($argument),*>($($argument: $argument),*) -> c_int
                 where
-                    Function: Fn(&mut Machine, $($argument),*) -> Outcome + Copy,
+                    Function: Fn($first, $($argument),*) -> Outcome + Copy,
                 {
                     const { assert!(size_of::<Function>() == 0) };
                     // SAFETY: the type has no bytes, and is `Copy` with a value in existence, so this is that value.
-                    let function: Function = unsafe { std::mem::zeroed() };
-                    call(|machine| function(machine, $($argument),*))
+                    let $function: Function = unsafe { std::mem::zeroed() };
+                    call(|| $body)
                 }
                 (name, thunk::<Function, $($argument),*> as *const ())
             }

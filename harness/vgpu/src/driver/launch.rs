@@ -1,21 +1,24 @@
 //! Launches: what the driver refuses, and the parameters of what it accepts.
 
-use super::{
-    Function, Outcome, Status,
-    entry::{In, exports},
-};
-use crate::{
-    Arch, FindingKind,
-    exec::{Geometry, Launch},
-    forward::Target,
-    machine::{Handle, Machine},
-    memory::{self, Origin, Owner},
-    program::Kernel,
+use std::sync::Arc;
+
+use kernelproof_machine::{
+    AccessRule, Arch, FindingKind, Geometry, Kernel, LaunchRequest,
+    memory::{Origin, Owner, repeating},
 };
 
-/// A `CUlaunchConfig`.
+use super::{
+    entry::{In, Unlocked, exports},
+    function::Function,
+    handle::Handle,
+    state::{Context, Driver, InFlightSlot, QueuedLaunch, Stream, Task},
+    status::{Outcome, Status},
+};
+use crate::forward::Target;
+
+/// The start of a `CUlaunchConfig`.
 #[repr(C)]
-struct Request {
+struct LaunchConfig {
     grid: [u32; 3],
     block: [u32; 3],
     dynamic_shared: u32,
@@ -42,7 +45,8 @@ impl Params {
                 .collect();
         }
         let (mut start, mut size) = (std::ptr::null::<u8>(), 0);
-        // SAFETY: the caller of the driver promises pairs that end with a zero key, and what each key says of its value.
+        // SAFETY: the caller of the driver promises pairs that end with a zero key, and what each key says of its
+        // value.
         let buffer = unsafe {
             let mut pair = self.extra.pointer()?;
             while *pair != 0 {
@@ -61,9 +65,9 @@ impl Params {
 }
 
 /// Which limit a launch breaks.
-fn broken_limit(function: &Function, arch: Arch, request: &Request) -> Option<String> {
+fn broken_limit(function: &Function, arch: Arch, config: &LaunchConfig) -> Option<String> {
     let (limits, kernel) = (function.limits, &function.kernel);
-    for (name, dims, greatest) in [("grid", request.grid, limits.grid), ("block", request.block, limits.block)] {
+    for (name, dims, greatest) in [("grid", config.grid, limits.grid), ("block", config.block, limits.block)] {
         for ((axis, length), greatest) in "xyz".chars().zip(dims).zip(greatest) {
             match length {
                 0 => return Some(format!("{name}.{axis} is 0; a launch needs at least 1")),
@@ -72,17 +76,17 @@ fn broken_limit(function: &Function, arch: Arch, request: &Request) -> Option<St
             }
         }
     }
-    let (threads, shared) = (request.block.into_iter().product::<u32>(), request.dynamic_shared);
+    let (threads, shared) = (config.block.into_iter().product::<u32>(), config.dynamic_shared);
     Some(if threads > limits.threads_per_block {
         format!("the block has {threads} threads; {arch} allows {}", limits.threads_per_block)
-    } else if threads > function.max_threads() {
-        format!("the block has {threads} threads; the kernel's launch bounds allow {}", function.max_threads())
-    } else if let Some(required) = kernel.required_block.filter(|&required| required != request.block) {
-        format!("the block is {:?}; the kernel requires {required:?}", request.block)
-    } else if kernel.static_shared > limits.shared_per_block_opt_in {
+    } else if threads > function.launch_bound() {
+        format!("the block has {threads} threads; the kernel's launch bounds allow {}", function.launch_bound())
+    } else if let Some(required) = kernel.required_block.filter(|&required| required != config.block) {
+        format!("the block is {:?}; the kernel requires {required:?}", config.block)
+    } else if kernel.static_shared > function.max_static_shared {
         format!(
             "it has {} bytes of static shared memory; {arch} allows {}",
-            kernel.static_shared, limits.shared_per_block
+            kernel.static_shared, function.max_static_shared
         )
     } else if shared > function.max_dynamic_shared {
         let (allowed, most) = (function.max_dynamic_shared, limits.shared_per_block_opt_in - kernel.static_shared);
@@ -95,7 +99,7 @@ fn broken_limit(function: &Function, arch: Arch, request: &Request) -> Option<St
     })
 }
 
-impl Machine {
+impl Driver {
     /// Refuses a call that mixes objects of two contexts.
     pub(super) fn other_context(&mut self, one: &str, ours: Handle, other: &str, theirs: Handle) -> Status {
         let message = match [ours, theirs].map(|context| self.contexts[&context].device) {
@@ -106,14 +110,17 @@ impl Machine {
     }
 
     /// Checks all that the driver does before it runs a kernel.
-    fn admit(&mut self, function: &Function, request: &Request) -> Outcome {
+    fn admit(&mut self, function: &Function, config: &LaunchConfig) -> Outcome {
         let (name, kernel) = (&*function.name, &function.kernel);
         let (current, device) = self.context().map(|context| (context.handle, context.device))?;
-        let stream = self.stream(request.stream)?.1.context;
+        let stream = self.stream(config.stream)?.1.context;
         for (context, what) in [(current, "the current context"), (stream, "its stream")] {
             if context != function.context {
                 return Err(self.other_context(name, function.context, what, context));
             }
+        }
+        if let Some((status, shortage)) = function.shortage(config.block) {
+            return Err(self.refuse(status, FindingKind::Launch, shortage));
         }
         if !kernel.unsupported.is_empty() {
             return Err(self.unsupported(&format!("{}, in {name}", kernel.unsupported.join(", "))));
@@ -122,54 +129,92 @@ impl Machine {
             let message = format!("{name} uses {instruction}, which needs a build for {} or later", Arch(*since));
             return Err(self.refuse(Status::INVALID_PTX, FindingKind::NoImage, message));
         }
-        let broken = broken_limit(function, self.devices[device].arch, request);
+        let broken = broken_limit(function, self.devices[device].arch, config);
         broken.map_or(Ok(()), |limit| Err(self.refuse(Status::INVALID_VALUE, FindingKind::Launch, limit)))
+    }
+
+    /// What the machine is to run for a launch. The request's workspace is freed once it has run.
+    fn request(
+        &mut self,
+        function: &Function,
+        config: &LaunchConfig,
+        params: &Params,
+        cooperative: bool,
+    ) -> Outcome<LaunchRequest> {
+        self.admit(function, config)?;
+        let (kernel, limits, dynamic_shared) = (function.kernel.clone(), function.limits, config.dynamic_shared);
+        let (params, geometry) = (params.read(&kernel)?, Geometry { grid: config.grid, block: config.block });
+        let resident = function.occupancy(geometry.threads(), dynamic_shared.into()).max(1) * limits.multiprocessors;
+        let mut workspace = 0;
+        if cooperative {
+            if geometry.blocks() > resident.into() {
+                let message =
+                    format!("a cooperative grid has {} blocks; only {resident} fit at once", geometry.blocks());
+                return Err(self.refuse(Status::COOPERATIVE_LAUNCH_TOO_LARGE, FindingKind::Launch, message));
+            }
+            let device = self.contexts[&function.context].device;
+            let owner = Owner { name: "the grid's barrier".into(), origin: Origin::Variable, device, parent: 0 };
+            workspace =
+                self.machine.memory.allocate(owner, 8, 0, Some(repeating(vec![0]))).or(Err(Status::OUT_OF_MEMORY))?;
+        }
+        let (resident_blocks, may_use) = (resident as usize, self.access_rule(function.context));
+        let stack_bytes = (self.contexts[&function.context].limits[0] as u64).max(function.usage.stack.into());
+        let plain = LaunchRequest::new(kernel, geometry, params, limits);
+        Ok(LaunchRequest { dynamic_shared, stack_bytes, resident_blocks, workspace, may_use, ..plain })
+    }
+
+    /// A context's kernels may use the memory of its own device and of its peers, and the pools that it was granted.
+    fn access_rule(&self, context: Handle) -> AccessRule {
+        let Context { device, ref peers, .. } = self.contexts[&context];
+        let granted = self.pools.iter().filter(|(_, pool)| pool.peers.contains(&device));
+        let (peers, pools) = (peers.clone(), granted.map(|(&handle, _)| handle).collect::<Vec<_>>());
+        Arc::new(move |Owner { name, origin, device: home, parent }| {
+            let (reachable, advice) = match origin {
+                Origin::Pool => {
+                    (pools.contains(parent), "; memory from a pool needs cudaMemPoolSetAccess, not peer access")
+                }
+                _ => (peers.contains(home), ""),
+            };
+            if *home == device || reachable {
+                return Ok(());
+            }
+            Err(format!("{name} is on device {home}, but the kernel ran on device {device}{advice}"))
+        })
+    }
+
+    /// The kernel that a programmatic dependent launch may overlap with: the last thing on its stream, unless something
+    /// else orders the two. Before sm_90 there is no overlap.
+    fn predecessor(&mut self, stream: Handle) -> Outcome<Option<InFlightSlot>> {
+        let (ordered, order) = (self.implied_order(stream)?, self.stream_order(stream)?);
+        let (stream, &mut Stream { context, ref last_kernel, .. }) = self.stream(stream)?;
+        // Work that the host waited for long ago is in no clock any more.
+        let last = last_kernel.clone().filter(|&(id, _)| order.of(stream) == id && ordered.of(stream) < id);
+        let can_overlap = self.devices[self.contexts[&context].device].arch.major() >= 9;
+        Ok(last.filter(|_| can_overlap).map(|(_, in_flight)| in_flight))
     }
 }
 
-/// As on hardware, a fault in the kernel is the error of later calls, not of this one.
-fn launch(machine: &mut Machine, handle: Handle, request: &Request, params: Params, cooperative: bool) -> Outcome {
-    let function = machine.function(handle)?.clone();
-    let (kernel, limits) = (&function.kernel, function.limits);
-    machine.admit(&function, request)?;
-    let params = params.read(kernel)?;
-    let geometry = Geometry { grid: request.grid, block: request.block };
-    let resident =
-        function.occupancy(geometry.threads(), request.dynamic_shared.into()).max(1) * limits.multiprocessors;
-    let device = machine.context()?.device;
+/// What a launch's attributes ask for.
+#[derive(Clone, Copy, Default)]
+struct Mode {
+    cooperative: bool,
+    /// It may start before the last kernel on its stream has finished.
+    dependent: bool,
+}
 
-    let mut workspace = 0;
-    if cooperative {
-        if geometry.blocks() > resident.into() {
-            let message = format!("a cooperative grid has {} blocks; only {resident} fit at once", geometry.blocks());
-            return Err(machine.refuse(Status::COOPERATIVE_LAUNCH_TOO_LARGE, FindingKind::Launch, message));
-        }
-        let owner = Owner { name: "the grid's barrier".into(), origin: Origin::Variable, device, parent: 0 };
-        workspace =
-            machine.memory.allocate(owner, 8, 0, Some(memory::repeating(vec![0]))).or(Err(Status::OUT_OF_MEMORY))?;
-    }
-    let stream = machine.enqueue(request.stream)?;
-    let launch = Launch {
-        memory: &machine.memory,
-        kernel,
-        geometry,
-        dynamic_shared: request.dynamic_shared,
-        params,
-        device,
-        peers: &machine.contexts[&function.context].peers,
-        limits,
-        resident_blocks: resident as usize,
-        workspace,
-        settings: machine.settings,
-        budget: machine.settings.max_instructions.saturating_sub(machine.stats.instructions),
-        incomplete: machine.stats.partial,
-    };
-    let parts = launch.execute();
-    machine.stats.launches += 1;
-    let footprints = machine.commit(kernel, parts);
-    machine.submit(stream, &function.name, footprints);
-    machine.memory.free(workspace);
-    Ok(())
+/// Queues a kernel. As on hardware, a fault in it is the error of later calls, not of this one.
+fn launch(unlocked: Unlocked, handle: Handle, config: &LaunchConfig, params: Params, mode: Mode) -> Outcome {
+    unlocked.submit(|driver| {
+        let function = driver.function(handle)?.clone();
+        let request = driver.request(&function, config, &params, mode.cooperative)?;
+        let predecessor = if mode.dependent { driver.predecessor(config.stream)? } else { None };
+        let (work, in_flight) = (driver.next_work(config.stream, &function.name)?, InFlightSlot::default());
+        driver.stream(config.stream)?.1.last_kernel = Some((work.id, in_flight.clone()));
+        let launch = QueuedLaunch { request, predecessor, in_flight, stalls: 0 };
+        driver.queue.push(work, Task::Launch(Box::new(launch)));
+        driver.refusals.note_accepted_work();
+        Ok(())
+    })
 }
 
 /// A `CUlaunchAttribute`.
@@ -180,43 +225,46 @@ struct Attribute {
     value: [u32; 16],
 }
 
+/// A whole `CUlaunchConfig`.
 #[repr(C)]
-struct ExtendedRequest {
-    request: Request,
+struct ExtendedConfig {
+    config: LaunchConfig,
     attributes: In<Attribute>,
     count: u32,
 }
 
 fn launch_extended(
-    machine: &mut Machine,
-    config: In<ExtendedRequest>,
+    unlocked: Unlocked,
+    extended: In<ExtendedConfig>,
     handle: Handle,
     each: In<In<u8>>,
     extra: In<usize>,
 ) -> Outcome {
-    let (config, mut cooperative) = (config.get()?, false);
-    for attribute in config.attributes.slice(config.count as usize)? {
+    let (extended, mut mode) = (extended.get()?, Mode::default());
+    let unsupported = |what: &str| unlocked.with(|driver| Err(driver.unsupported(what)));
+    for attribute in extended.attributes.slice(extended.count as usize)? {
         match attribute.id {
-            2 => cooperative = attribute.value[0] != 0,
-            // Hints about caches, scheduling and overlap.
-            0 | 1 | 3 | 5 | 6 | 8 | 9 | 10 | 14 => {}
+            2 => mode.cooperative = attribute.value[0] != 0,
+            6 => mode.dependent = attribute.value[0] != 0,
+            // Hints about caches and scheduling.
+            0 | 1 | 3 | 5 | 8 | 9 | 10 | 14 => {}
             4 if attribute.value[..3] == [1; 3] => {}
-            4 => return Err(machine.unsupported("clusters")),
-            other => return Err(machine.unsupported(&format!("launch attribute {other}"))),
+            4 => return unsupported("clusters"),
+            other => return unsupported(&format!("launch attribute {other}")),
         }
     }
-    launch(machine, handle, &config.request, Params { each, extra }, cooperative)
+    launch(unlocked, handle, &extended.config, Params { each, extra }, mode)
 }
 
 pub(super) fn exports() -> Vec<Target> {
     exports! {
-        cuLaunchKernel => |m: &mut Machine, f, gx, gy, gz, bx, by, bz, dynamic_shared, stream, each, extra| {
-            let request = Request { grid: [gx, gy, gz], block: [bx, by, bz], dynamic_shared, stream };
-            launch(m, f, &request, Params { each, extra }, false)
+        cuLaunchKernel => |unlocked: Unlocked, f, gx, gy, gz, bx, by, bz, dynamic_shared, stream, each, extra| {
+            let config = LaunchConfig { grid: [gx, gy, gz], block: [bx, by, bz], dynamic_shared, stream };
+            launch(unlocked, f, &config, Params { each, extra }, Mode::default())
         },
-        cuLaunchCooperativeKernel => |m: &mut Machine, f, gx, gy, gz, bx, by, bz, dynamic_shared, stream, each| {
-            let request = Request { grid: [gx, gy, gz], block: [bx, by, bz], dynamic_shared, stream };
-            launch(m, f, &request, Params { each, extra: In::NULL }, true)
+        cuLaunchCooperativeKernel => |unlocked: Unlocked, f, gx, gy, gz, bx, by, bz, dynamic_shared, stream, each| {
+            let config = LaunchConfig { grid: [gx, gy, gz], block: [bx, by, bz], dynamic_shared, stream };
+            launch(unlocked, f, &config, Params { each, extra: In::NULL }, Mode { cooperative: true, dependent: false })
         },
         cuLaunchKernelEx => launch_extended,
     }

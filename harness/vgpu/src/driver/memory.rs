@@ -1,20 +1,66 @@
 //! Allocation, and questions about pointers.
 
-use std::ffi::c_int;
-
-use super::{
-    Outcome, Status,
-    entry::{In, Out, exports},
-};
-use crate::{
-    FindingKind,
-    finding::Bytes,
-    forward::Target,
-    machine::{Handle, Machine},
+use kernelproof_machine::{
+    Bytes, FindingKind,
     memory::{Buffer, Footprint, Origin, Owner, Use},
 };
 
-fn allocate(machine: &mut Machine, out: Out<u64>, bytes: u64, origin: Origin, context: Handle) -> Outcome {
+use super::{
+    background,
+    entry::{In, Out, Unlocked, exports},
+    handle::Handle,
+    schedule::Effort,
+    state::Driver,
+    status::{Outcome, Status},
+};
+use crate::{
+    clock::{Clock, Work},
+    forward::Target,
+    stream_check::Act,
+};
+
+impl Driver {
+    /// Shows the stream checker an allocation or a free, which conflicts with any use of the buffer.
+    pub(super) fn record_whole(&mut self, work: &Work, act: Act, start: u64) {
+        self.record_use(work, act, vec![(start, Footprint::of(Use::Write, (start..u64::MAX).into()))]);
+    }
+
+    /// Marks a buffer as freed by the program. Its pool may reuse the room at once, for work that comes later.
+    pub(super) fn start_freeing(&mut self, start: u64) {
+        if self.freeing.insert(start)
+            && let Some(buffer) = self.machine.memory.starting_at(start).filter(|b| b.owner.origin == Origin::Pool)
+            && let Some(pool) = self.pools.get_mut(&buffer.owner.parent)
+        {
+            pool.used_bytes -= buffer.bytes();
+        }
+    }
+
+    /// Takes a buffer away.
+    pub(super) fn release(&mut self, start: u64) {
+        self.freeing.remove(&start);
+        self.checker.forget(start);
+        self.machine.memory.free(start);
+    }
+}
+
+/// If a device lacks the room for an allocation, runs the queued work, which may free some.
+pub(super) fn make_room(unlocked: Unlocked, bytes: u64) -> Outcome {
+    let is_short = |driver: &mut Driver| driver.machine.memory.free.iter().any(|&free| free < bytes);
+    if unlocked.with(|driver| Ok(!driver.freeing.is_empty() && is_short(driver)))? {
+        unlocked.run_all(Effort::Try)?;
+    }
+    Ok(())
+}
+
+/// `parent` is the context or pool that the buffer belongs to.
+pub(super) fn allocate(
+    driver: &mut Driver,
+    out: Out<u64>,
+    bytes: u64,
+    origin: Origin,
+    device: usize,
+    parent: Handle,
+) -> Outcome<u64> {
     if bytes == 0 {
         return Err(Status::INVALID_VALUE);
     }
@@ -24,81 +70,104 @@ fn allocate(machine: &mut Machine, out: Out<u64>, bytes: u64, origin: Origin, co
         _ => "device memory",
     };
     let name = format!("an allocation of {} of {kind}", Bytes(bytes));
-    let owner = Owner { name, origin, device: machine.contexts[&context].device, parent: context };
-    let doomed = origin != Origin::Pinned && machine.settings.fail_allocation == Some(machine.stats.allocations);
-    machine.stats.allocations += u64::from(origin != Origin::Pinned);
+    let owner = Owner { name, origin, device, parent };
+    let doomed =
+        origin != Origin::Pinned && driver.machine.settings.fail_allocation == Some(driver.machine.stats.allocations);
+    driver.machine.stats.largest_allocation = driver.machine.stats.largest_allocation.max(bytes);
+    driver.machine.stats.allocations += u64::from(origin != Origin::Pinned);
+    let pool = driver.pools.get(&parent).filter(|pool| origin == Origin::Pool && pool.max_bytes != 0);
+    let pool_is_full = pool.is_some_and(|pool| pool.used_bytes.saturating_add(bytes) > pool.max_bytes);
     let address = match origin {
-        _ if doomed || bytes > machine.config.memory => None,
-        Origin::Driver => machine.memory.allocate(owner, bytes, 0, None).ok(),
-        _ => machine.memory.allocate_on_host(owner, bytes as usize).ok(),
+        _ if doomed || pool_is_full || bytes > driver.config.memory => None,
+        Origin::Driver | Origin::Pool => driver.machine.memory.allocate(owner, bytes, 0, None).ok(),
+        _ => driver.machine.memory.allocate_on_host(owner, bytes as usize).ok(),
     };
-    machine.memory.allocation_failed |= address.is_none();
+    driver.machine.memory.allocation_failed |= address.is_none();
     out.set(address.unwrap_or(0))?;
-    address.map(drop).ok_or(Status::OUT_OF_MEMORY)
+    address.ok_or(Status::OUT_OF_MEMORY)
 }
 
-fn allocate_here(machine: &mut Machine, out: Out<u64>, bytes: u64, origin: Origin) -> Outcome {
-    let context = machine.context()?.handle;
-    allocate(machine, out, bytes, origin, context)
+fn allocate_here(unlocked: Unlocked, out: Out<u64>, bytes: u64, origin: Origin) -> Outcome {
+    if origin == Origin::Driver {
+        make_room(unlocked, bytes)?;
+    } else {
+        background::start();
+    }
+    unlocked.with(|driver| {
+        let (context, device) = driver.context().map(|context| (context.handle, context.device))?;
+        allocate(driver, out, bytes, origin, device, context).map(drop)
+    })
 }
 
-fn allocate_async(machine: &mut Machine, out: Out<u64>, bytes: u64, stream: Handle) -> Outcome {
-    let context = machine.stream(stream)?.1.context;
-    if bytes == 0 { out.set(0) } else { allocate(machine, out, bytes, Origin::Driver, context) }
-}
-
-fn allocate_pitched(machine: &mut Machine, out: Out<u64>, pitch: Out<u64>, width: u64, height: u64) -> Outcome {
+fn allocate_pitched(unlocked: Unlocked, out: Out<u64>, pitch: Out<u64>, width: u64, height: u64) -> Outcome {
     let row = width.checked_next_multiple_of(512).ok_or(Status::INVALID_VALUE)?;
     pitch.set(row)?;
-    allocate_here(machine, out, row.saturating_mul(height), Origin::Driver)
+    allocate_here(unlocked, out, row.saturating_mul(height), Origin::Driver)
 }
 
-/// Checks that an address is the start of an allocation of one of some origins.
-fn freeable(machine: &mut Machine, address: u64, origins: &[Origin]) -> Outcome {
-    if machine.memory.starting_at(address).is_some_and(|buffer| origins.contains(&buffer.owner.origin)) {
-        return Ok(());
+/// Checks that an address is the start of an allocation of one of some origins, and says which.
+fn freeable(driver: &mut Driver, address: u64, origins: &[Origin]) -> Outcome<Origin> {
+    let message = match driver.machine.memory.starting_at(address).map(|buffer| &buffer.owner) {
+        Some(owner) if driver.freeing.contains(&address) => format!("a free of {} after it was freed", owner.name),
+        Some(owner) if origins.contains(&owner.origin) => return Ok(owner.origin),
+        _ => format!("a free {}, which this call cannot free", driver.machine.memory.describe(address, 1)),
+    };
+    Err(driver.refuse(Status::INVALID_VALUE, FindingKind::OutOfBounds, message))
+}
+
+const ON_DEVICE: &[Origin] = &[Origin::Driver, Origin::Pool, Origin::Harness, Origin::Managed];
+
+/// A plain free first waits for the whole device, unless the memory is from a pool: then the program must have waited.
+fn free(unlocked: Unlocked, address: u64, origins: &[Origin]) -> Outcome {
+    if address == 0 {
+        return unlocked.with(|driver| driver.healthy());
     }
-    let message = format!("a free {}, which this call cannot free", machine.memory.describe(address, 1));
-    Err(machine.refuse(Status::INVALID_VALUE, FindingKind::OutOfBounds, message))
+    unlocked.wait(|driver| {
+        let owner = driver.machine.memory.starting_at(address).map(|buffer| &buffer.owner);
+        let device = owner.filter(|owner| owner.origin != Origin::Pool).map(|owner| owner.device);
+        let mut work = Clock::default();
+        driver.contexts.values().filter(|context| Some(context.device) == device).for_each(|c| work.join(&c.work));
+        Ok(work)
+    })?;
+    // The work of other devices may use the buffer too.
+    unlocked.run_all(Effort::Wait)?;
+    unlocked.with(|driver| {
+        driver.healthy()?;
+        if freeable(driver, address, origins)? == Origin::Pool {
+            let (after, description) = (driver.queue.awaited().clone(), "a free that is on no stream".into());
+            driver.record_whole(&Work { id: u64::MAX, stream: 0, after, description }, Act::Free, address);
+        }
+        driver.start_freeing(address);
+        driver.release(address);
+        Ok(())
+    })
 }
 
-const ON_DEVICE: &[Origin] = &[Origin::Driver, Origin::Harness, Origin::Managed];
-
-/// A plain free first waits for the whole device.
-fn free(machine: &mut Machine, address: u64, origins: &[Origin]) -> Outcome {
-    machine.healthy()?;
+fn free_async(driver: &mut Driver, address: u64, stream: Handle) -> Outcome {
+    driver.stream(stream)?;
     if address != 0 {
-        freeable(machine, address, origins)?;
-        let device = machine.memory.starting_at(address).map(|buffer| buffer.owner.device);
-        let contexts = machine.contexts.values().filter(|context| Some(context.device) == device);
-        contexts.map(|context| context.handle).collect::<Vec<_>>().into_iter().for_each(|c| machine.finish_context(c));
-        machine.memory.free(address);
+        freeable(driver, address, ON_DEVICE)?;
+        driver.enqueue(stream, "a free", move |driver, work| {
+            driver.record_whole(work, Act::Free, address);
+            driver.release(address);
+        })?;
+        driver.start_freeing(address);
     }
     Ok(())
 }
 
-fn free_async(machine: &mut Machine, address: u64, stream: Handle) -> Outcome {
-    let stream = machine.enqueue(stream)?;
-    if address != 0 {
-        freeable(machine, address, ON_DEVICE)?;
-        machine.submit(stream, "a free", vec![(address, Footprint::of(Use::Write, (address..u64::MAX).into()))]);
-        machine.memory.free(address);
-    }
-    Ok(())
-}
-
-fn buffer_at(machine: &Machine, address: u64) -> Outcome<&Buffer> {
-    machine.healthy()?;
-    machine.memory.containing(address).ok_or(Status::INVALID_VALUE)
+fn buffer_at(driver: &Driver, address: u64) -> Outcome<&Buffer> {
+    driver.healthy()?;
+    driver.machine.memory.containing(address).ok_or(Status::INVALID_VALUE)
 }
 
 /// By `CUpointer_attribute`. For a pointer that is in no buffer each is zero.
-fn pointer_attribute(machine: &mut Machine, out: Out<u8>, attribute: u32, address: u64) -> Outcome {
-    let buffer = machine.memory.containing(address);
+fn pointer_attribute(driver: &mut Driver, out: Out<u8>, attribute: u32, address: u64) -> Outcome {
+    let buffer = driver.machine.memory.containing(address);
     let value = |of: &dyn Fn(&Buffer) -> u64| buffer.map_or(0, of);
-    let context = |buffer: &Buffer| match machine.modules.get(&buffer.owner.parent) {
+    let context = |buffer: &Buffer| match driver.modules.get(&buffer.owner.parent) {
         Some(module) => module.context,
-        None if buffer.owner.parent == 0 => machine.devices[buffer.owner.device].primary,
+        None if !driver.contexts.contains_key(&buffer.owner.parent) => driver.devices[buffer.owner.device].primary,
         None => buffer.owner.parent,
     };
     let (value, bytes) = match attribute {
@@ -110,50 +179,43 @@ fn pointer_attribute(machine: &mut Machine, out: Out<u8>, attribute: u32, addres
         8 => (value(&|buffer| (buffer.owner.origin == Origin::Managed).into()), 4),
         9 => (value(&|buffer| buffer.owner.device as u64), 4),
         12 => (value(&Buffer::bytes), 8),
-        _ => return Err(machine.unsupported(&format!("pointer attribute {attribute}"))),
+        _ => return Err(driver.unsupported(&format!("pointer attribute {attribute}"))),
     };
     out.set_all(value.to_le_bytes().into_iter().take(bytes))
 }
 
-fn pointer_attributes(machine: &mut Machine, count: u32, which: In<u32>, outs: In<Out<u8>>, address: u64) -> Outcome {
-    machine.healthy()?;
+fn pointer_attributes(driver: &mut Driver, count: u32, which: In<u32>, outs: In<Out<u8>>, address: u64) -> Outcome {
+    driver.healthy()?;
     let mut pairs = which.slice(count as usize)?.iter().zip(outs.slice(count as usize)?);
-    pairs.try_for_each(|(&attribute, &out)| pointer_attribute(machine, out, attribute, address))
+    pairs.try_for_each(|(&attribute, &out)| pointer_attribute(driver, out, attribute, address))
 }
 
 pub(super) fn exports() -> Vec<Target> {
     exports! {
-        cuMemAlloc_v2 => |m: &mut Machine, out, bytes| allocate_here(m, out, bytes, Origin::Driver),
-        cuMemAllocManaged => |m: &mut Machine, out, bytes| allocate_here(m, out, bytes, Origin::Managed),
-        cuMemHostAlloc | cuMemAllocHost_v2 => |m: &mut Machine, out, bytes| allocate_here(m, out, bytes, Origin::Pinned),
-        cuMemAllocAsync => allocate_async,
+        cuMemAlloc_v2 => |u: Unlocked, out, bytes| allocate_here(u, out, bytes, Origin::Driver),
+        cuMemAllocManaged => |u: Unlocked, out, bytes| allocate_here(u, out, bytes, Origin::Managed),
+        cuMemHostAlloc | cuMemAllocHost_v2 => |u: Unlocked, out, bytes| allocate_here(u, out, bytes, Origin::Pinned),
         cuMemAllocPitch_v2 => allocate_pitched,
-        cuMemFree_v2 => |m: &mut Machine, address| free(m, address, ON_DEVICE),
-        cuMemFreeHost => |m: &mut Machine, address| free(m, address, &[Origin::Pinned]),
-        cuMemFreeAsync => free_async,
-        cuMemGetInfo_v2 => |m: &mut Machine, free: Out<u64>, total: Out<u64>| {
-            let device = m.context()?.device;
-            free.offer(m.memory.free[device]).and(total.offer(m.config.memory))
+        cuMemFree_v2 => |u: Unlocked, address| free(u, address, ON_DEVICE),
+        cuMemFreeHost => |u: Unlocked, address| free(u, address, &[Origin::Pinned]),
+        cuMemFreeAsync => |u: Unlocked, address, stream| u.submit(|d| free_async(d, address, stream)),
+        cuMemGetInfo_v2 => |d: &mut Driver, free: Out<u64>, total: Out<u64>| {
+            let device = d.context()?.device;
+            free.offer(d.machine.memory.free[device]).and(total.offer(d.config.memory))
         },
-        cuMemGetAddressRange_v2 => |m: &mut Machine, start: Out<u64>, bytes: Out<u64>, address| {
-            let buffer = m.memory.containing(address).ok_or(Status::NOT_FOUND)?;
+        cuMemGetAddressRange_v2 => |d: &mut Driver, start: Out<u64>, bytes: Out<u64>, address| {
+            let buffer = d.machine.memory.containing(address).ok_or(Status::NOT_FOUND)?;
             start.offer(buffer.extent().start).and(bytes.offer(buffer.bytes()))
         },
-        cuMemHostGetDevicePointer_v2 => |m: &mut Machine, out: Out<u64>, address| {
-            if buffer_at(m, address)?.store.is_on_host() { out.set(address) } else { Err(Status::INVALID_VALUE) }
+        cuMemHostGetDevicePointer_v2 => |d: &mut Driver, out: Out<u64>, address| {
+            if buffer_at(d, address)?.store.is_on_host() { out.set(address) } else { Err(Status::INVALID_VALUE) }
         },
-        cuPointerGetAttribute => |m: &mut Machine, out, attribute, address| {
-            buffer_at(m, address).map(drop).and_then(|()| pointer_attribute(m, out, attribute, address))
+        cuPointerGetAttribute => |d: &mut Driver, out, attribute, address| {
+            buffer_at(d, address).map(drop).and_then(|()| pointer_attribute(d, out, attribute, address))
         },
         cuPointerGetAttributes => pointer_attributes,
-        cuMemAdvise | cuMemAdvise_v2 | cuMemPrefetchAsync | cuMemPrefetchAsync_v2 => |m: &mut Machine, address| {
-            buffer_at(m, address).map(drop)
+        cuMemAdvise | cuMemAdvise_v2 | cuMemPrefetchAsync | cuMemPrefetchAsync_v2 => |d: &mut Driver, address| {
+            buffer_at(d, address).map(drop)
         },
-        // Each device has one pool, whose settings are only about when memory goes back to the system.
-        cuDeviceGetDefaultMemPool | cuDeviceGetMemPool => |m: &mut Machine, out: Out<Handle>, ordinal: c_int| {
-            out.set(m.device(ordinal)?.primary)
-        },
-        cuMemPoolSetAttribute | cuMemPoolTrimTo => |m: &mut Machine| m.healthy(),
-        cuMemAllocFromPoolAsync => |m: &mut Machine, out, bytes, _pool: Handle, on| allocate_async(m, out, bytes, on),
     }
 }

@@ -1,28 +1,33 @@
 //! The CUDA driver interface. Each file has the entry points for one kind of object, and ends with their names.
+//!
+//! The few C structures here hold integers where `cuda.h` has enumerations, since a caller may pass any value. The
+//! tests fill them in through cudarc's bindings, which holds their layouts to the header's.
 
+mod background;
 mod context;
 mod copy;
 mod device;
 mod entry;
+mod function;
+mod handle;
 mod launch;
 mod memory;
 mod module;
+mod pool;
+mod schedule;
+mod state;
 mod status;
 mod stream;
 
 use std::ffi::c_int;
 
-pub(crate) use context::Context;
-pub(crate) use module::{Function, LoadedModule};
-pub(crate) use status::Status;
-pub(crate) use stream::{Event, Stream};
+pub(crate) use state::{Driver, lock};
 
+use self::{entry::Unlocked, schedule::Effort};
 use crate::{
-    FindingKind, InstallError,
+    config::InstallError,
     forward::{Forwarder, Target},
 };
-
-type Outcome<T = ()> = Result<T, Status>;
 
 const EXPORTS: &str = include_str!("../../forward/driver.txt");
 
@@ -46,6 +51,7 @@ fn targets() -> Vec<Target> {
         context::exports,
         module::exports,
         memory::exports,
+        pool::exports,
         copy::exports,
         stream::exports,
         launch::exports,
@@ -53,22 +59,23 @@ fn targets() -> Vec<Target> {
     files.into_iter().flat_map(|exports| exports()).collect()
 }
 
-pub(crate) fn load() -> Result<(), InstallError> {
+/// Puts the forwarding libraries in the place of NVIDIA's.
+pub(crate) fn load_libraries() -> Result<(), InstallError> {
     if LIBRARIES.iter().any(Forwarder::is_taken) {
         return Err(InstallError::AlreadyLoaded);
     }
     LIBRARIES.iter().try_for_each(|library| library.load(&targets(), unsupported))
 }
 
-extern "C" fn unsupported(index: usize) -> c_int {
-    let name = EXPORTS.split_whitespace().nth(index).unwrap_or_default();
-    entry::call(|machine| Err(machine.unsupported(&format!("the driver call {name}"))))
+/// Runs all the work that is queued. To the stream checker it may still be running.
+pub(crate) fn run_queued_work() {
+    // It fails only with no driver, or in a host function, where it would wait for itself.
+    let _ = Unlocked.run_all(Effort::Wait);
 }
 
-impl crate::machine::Machine {
-    fn unsupported(&mut self, what: &str) -> Status {
-        self.refuse(Status::NOT_SUPPORTED, FindingKind::Unsupported, format!("the virtual GPU does not support {what}"))
-    }
+extern "C" fn unsupported(index: usize) -> c_int {
+    let name = EXPORTS.split_whitespace().nth(index).unwrap_or_default();
+    entry::call(|| Unlocked.with(|driver| Err(driver.unsupported(&format!("the driver call {name}")))))
 }
 
 #[cfg(test)]

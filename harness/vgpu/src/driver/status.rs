@@ -2,9 +2,27 @@
 
 use std::ffi::CStr;
 
+use kernelproof_machine::Fault;
+
 /// A `CUresult`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Status(pub i32);
+
+pub(crate) type Outcome<T = ()> = Result<T, Status>;
+
+impl From<Fault> for Status {
+    fn from(fault: Fault) -> Status {
+        match fault {
+            Fault::IllegalAddress => Status::ILLEGAL_ADDRESS,
+            Fault::MisalignedAddress => Status::MISALIGNED_ADDRESS,
+            Fault::InvalidPc => Status::INVALID_PC,
+            Fault::Assert => Status::ASSERT,
+            Fault::StackOverflow => Status::HARDWARE_STACK_ERROR,
+            Fault::Timeout => Status::LAUNCH_TIMEOUT,
+            Fault::Other => Status::LAUNCH_FAILED,
+        }
+    }
+}
 
 macro_rules! errors {
     ($($code:literal $name:ident $text:literal,)*) => {
@@ -43,6 +61,7 @@ errors! {
     500 NOT_FOUND c"named symbol not found",
     600 NOT_READY c"device not ready",
     700 ILLEGAL_ADDRESS c"an illegal memory access was encountered",
+    701 LAUNCH_OUT_OF_RESOURCES c"too many resources requested for launch",
     702 LAUNCH_TIMEOUT c"the launch timed out and was terminated",
     704 PEER_ACCESS_ALREADY_ENABLED c"peer access is already enabled",
     705 PEER_ACCESS_NOT_ENABLED c"peer access has not been enabled",
@@ -53,6 +72,7 @@ errors! {
     718 INVALID_PC c"invalid program counter",
     719 LAUNCH_FAILED c"unspecified launch failure",
     720 COOPERATIVE_LAUNCH_TOO_LARGE c"too many blocks in cooperative launch",
+    800 NOT_PERMITTED c"operation not permitted",
     801 NOT_SUPPORTED c"operation not supported",
     999 UNKNOWN c"unknown error",
 }

@@ -1,187 +1,230 @@
-//! Streams and events. Work is done when it is asked for, so these only tell the stream checker what is ordered.
+//! Streams, events and host functions: what each piece of work comes after.
 
-use std::ffi::{c_int, c_void};
+use std::{
+    ffi::{c_int, c_void},
+    sync::{Arc, OnceLock},
+    thread,
+};
 
 use super::{
-    Outcome, Status,
-    entry::{Out, exports},
+    background,
+    entry::{Out, Unlocked, exports},
+    handle::Handle,
+    state::{Driver, Event, Stream, Task},
+    status::{Outcome, Status},
 };
 use crate::{
-    Finding, FindingKind,
-    check::streams::Work,
+    clock::{Clock, Work},
     forward::Target,
-    machine::{Handle, Machine},
-    memory::Footprint,
 };
 
-const LEGACY: Handle = 1;
-const PER_THREAD: Handle = 2;
+pub(super) const LEGACY: Handle = 1;
+pub(super) const PER_THREAD: Handle = 2;
 const NON_BLOCKING: u32 = 1;
 const DISABLE_TIMING: u32 = 2;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Stream {
-    pub context: Handle,
-    pub flags: u32,
-    pub priority: c_int,
-}
-
-pub(crate) struct Event {
-    pub context: Handle,
-    timed: bool,
-    /// The machine's clock when it was last recorded.
-    recorded: Option<u64>,
-}
-
-impl Machine {
-    /// The stream that a handle means in the current context.
-    pub(super) fn stream(&mut self, handle: Handle) -> Outcome<(Handle, Stream)> {
+impl Driver {
+    /// The stream that a handle means in the current context and thread.
+    pub(super) fn stream(&mut self, handle: Handle) -> Outcome<(Handle, &mut Stream)> {
         self.healthy()?;
         let handle = match handle {
             0 | LEGACY => self.context()?.handle,
             PER_THREAD => {
-                // All threads share one, which can hide a race between them but never invents one.
-                let context = self.context()?.handle;
-                self.streams.entry(context + PER_THREAD).or_insert(Stream { context, flags: 0, priority: 0 });
-                context + PER_THREAD
+                let (unused, context) = (self.new_handle(), self.context()?);
+                let handle = *context.per_thread_streams.entry(thread::current().id()).or_insert(unused);
+                let stream = Stream::new(context.handle, "a thread's default stream");
+                self.streams.entry(handle).or_insert(stream);
+                handle
             }
             other => other,
         };
-        Ok((handle, *self.streams.get(&handle).ok_or(Status::INVALID_HANDLE)?))
+        Ok((handle, self.streams.get_mut(&handle).ok_or(Status::INVALID_HANDLE)?))
     }
 
-    /// Resolves a stream that is about to be given something, which first waits as the legacy default stream demands.
-    pub(super) fn enqueue(&mut self, handle: Handle) -> Outcome<Handle> {
-        let (handle, Stream { context, flags, .. }) = self.stream(handle)?;
+    /// What a stream's next work comes after, apart from the stream's own: all that the host has waited for, and what
+    /// the legacy default stream demands.
+    pub(super) fn implied_order(&mut self, handle: Handle) -> Outcome<Clock> {
+        let (handle, &mut Stream { context, flags, .. }) = self.stream(handle)?;
+        let mut clock = self.queue.awaited().clone();
         if handle == context {
-            let blocking = |stream: &Stream| stream.context == context && stream.flags & NON_BLOCKING == 0;
-            self.work.order(|other| self.streams.get(&other).is_some_and(blocking), handle);
+            clock.join(&self.contexts[&context].blocking_work);
         } else if flags & NON_BLOCKING == 0 {
-            self.work.order(|other| other == context, handle);
+            clock.join(&self.streams[&context].work);
         }
-        Ok(handle)
+        Ok(clock)
     }
 
-    /// Tells the stream checker of work on a stream that [`Machine::enqueue`] gave.
-    pub(super) fn submit(&mut self, stream: Handle, what: &str, footprints: Vec<(u64, Footprint)>) {
-        if self.settings.checks {
-            let place = if self.contexts.contains_key(&stream) { "the default stream" } else { "a created stream" };
-            let work = Work { description: format!("{what} on {place}"), footprints };
-            if let Some(message) = self.work.submit(&self.memory, stream, work) {
-                self.findings.push(Finding::host(FindingKind::WrongStream, message));
-            }
-        }
+    /// All that a stream's next work comes after, which is also what a wait for the stream waits for.
+    pub(super) fn stream_order(&mut self, handle: Handle) -> Outcome<Clock> {
+        let mut clock = self.implied_order(handle)?;
+        clock.join(&self.stream(handle)?.1.work);
+        self.queue.prune(&mut clock);
+        Ok(clock)
     }
 
-    pub(super) fn finish_stream(&mut self, stream: Handle) -> Outcome {
-        let stream = self.enqueue(stream)?;
-        self.work.finish(|timeline| timeline == stream);
+    fn advance(&mut self, handle: Handle, clock: Clock) -> Outcome {
+        let (handle, &mut Stream { context, flags, .. }) = self.stream(handle)?;
+        let blocking = handle != context && flags & NON_BLOCKING == 0;
+        let context = self.contexts.get_mut(&context).ok_or(Status::CONTEXT_IS_DESTROYED)?;
+        for total in [Some(&mut context.work), blocking.then_some(&mut context.blocking_work)].into_iter().flatten() {
+            self.queue.prune(total);
+            total.join(&clock);
+        }
+        let (_, stream) = self.stream(handle)?;
+        (stream.work, stream.last_kernel) = (clock, None);
         Ok(())
+    }
+
+    /// Takes a stream's next place, for work that the caller then queues or does at once.
+    pub(super) fn next_work(&mut self, handle: Handle, what: &str) -> Outcome<Work> {
+        let after = self.stream_order(handle)?;
+        let (stream, &mut Stream { name, .. }) = self.stream(handle)?;
+        let work =
+            Work { id: self.queue.next_id(stream), stream, after, description: format!("{what} on {name}").into() };
+        self.advance(stream, work.completion())?;
+        Ok(work)
+    }
+
+    /// Queues work that runs with the driver locked, and gives its completion.
+    pub(super) fn enqueue(
+        &mut self,
+        stream: Handle,
+        what: &str,
+        action: impl FnMut(&mut Driver, &Work) + Send + 'static,
+    ) -> Outcome<Clock> {
+        let work = self.next_work(stream, what)?;
+        let completion = work.completion();
+        self.queue.push(work, Task::Locked(Box::new(action)));
+        Ok(completion)
     }
 
     fn event(&mut self, handle: Handle) -> Outcome<&mut Event> {
         self.healthy()?;
         self.events.get_mut(&handle).ok_or(Status::INVALID_HANDLE)
     }
-}
 
-fn create_stream(machine: &mut Machine, out: Out<Handle>, flags: u32, priority: c_int) -> Outcome {
-    let (context, handle) = (machine.context()?.handle, machine.new_handle());
-    out.set(handle)?;
-    machine.streams.insert(handle, Stream { context, flags, priority: priority.clamp(-5, 0) });
-    Ok(())
-}
-
-fn destroy_stream(machine: &mut Machine, handle: Handle) -> Outcome {
-    let stream =
-        machine.streams.get(&handle).filter(|stream| stream.context != handle).ok_or(Status::INVALID_HANDLE)?;
-    if stream.flags & NON_BLOCKING == 0 {
-        // The legacy stream's next work will still wait for this one's.
-        machine.work.order(|timeline| timeline == handle, stream.context);
+    fn event_order(&mut self, handle: Handle) -> Outcome<Clock> {
+        Ok(self.event(handle)?.work.clone())
     }
-    machine.streams.remove(&handle);
-    machine.healthy()
 }
 
-fn wait_for_event(machine: &mut Machine, stream: Handle, event: Handle, _flags: u32) -> Outcome {
-    machine.event(event)?;
-    let stream = machine.enqueue(stream)?;
-    machine.work.order(|timeline| timeline == event, stream);
-    Ok(())
-}
-
-fn create_event(machine: &mut Machine, out: Out<Handle>, flags: u32) -> Outcome {
-    let (context, handle) = (machine.context()?.handle, machine.new_handle());
+fn create_stream(driver: &mut Driver, out: Out<Handle>, flags: u32, priority: c_int) -> Outcome {
+    let (context, handle) = (driver.context()?.handle, driver.new_handle());
     out.set(handle)?;
-    machine.events.insert(handle, Event { context, timed: flags & DISABLE_TIMING == 0, recorded: None });
+    let stream = Stream { flags, priority: priority.clamp(-5, 0), ..Stream::new(context, "a created stream") };
+    driver.streams.insert(handle, stream);
     Ok(())
 }
 
-fn destroy_event(machine: &mut Machine, event: Handle) -> Outcome {
-    machine.events.remove(&event).ok_or(Status::INVALID_HANDLE)?;
-    machine.work.forget(event);
-    machine.healthy()
+/// The stream's work stays queued, and the host does not wait for it.
+fn destroy_stream(driver: &mut Driver, handle: Handle) -> Outcome {
+    driver.streams.get(&handle).filter(|stream| stream.context != handle).ok_or(Status::INVALID_HANDLE)?;
+    driver.streams.remove(&handle);
+    driver.healthy()
 }
 
-fn record(machine: &mut Machine, event: Handle, stream: Handle) -> Outcome {
-    let (ours, theirs) = (machine.event(event)?.context, machine.stream(stream)?.1.context);
+/// The stream waits for what the event holds now, whatever is recorded in it later.
+fn wait_for_event(driver: &mut Driver, stream: Handle, event: Handle, _flags: u32) -> Outcome {
+    let mut clock = driver.event_order(event)?;
+    clock.join(&driver.stream_order(stream)?);
+    driver.advance(stream, clock)
+}
+
+fn create_event(driver: &mut Driver, out: Out<Handle>, flags: u32) -> Outcome {
+    let (context, handle) = (driver.context()?.handle, driver.new_handle());
+    out.set(handle)?;
+    let event = Event { context, timed: flags & DISABLE_TIMING == 0, work: Clock::default(), time: None };
+    driver.events.insert(handle, event);
+    Ok(())
+}
+
+fn destroy_event(driver: &mut Driver, event: Handle) -> Outcome {
+    driver.events.remove(&event).ok_or(Status::INVALID_HANDLE)?;
+    driver.healthy()
+}
+
+fn record(driver: &mut Driver, event: Handle, stream: Handle) -> Outcome {
+    let (ours, theirs) = (driver.event(event)?.context, driver.stream(stream)?.1.context);
     if ours != theirs {
-        return Err(machine.other_context("an event", ours, "the stream that it is recorded on", theirs));
+        return Err(driver.other_context("an event", ours, "the stream that it is recorded on", theirs));
     }
-    let stream = machine.enqueue(stream)?;
-    machine.event(event)?.recorded = Some(machine.clock);
-    machine.work.forget(event);
-    machine.work.order(|timeline| timeline == stream, event);
+    let (work, time) = (driver.next_work(stream, "an event")?, Arc::new(OnceLock::new()));
+    let event = driver.event(event)?;
+    (event.work, event.time) = (work.completion(), event.timed.then(|| time.clone()));
+    let stamp = move |driver: &mut Driver, _: &Work| _ = time.set(driver.machine.clock);
+    if driver.queue.is_done(&work.after) {
+        stamp(driver, &work);
+    } else {
+        driver.queue.push(work, Task::Locked(Box::new(stamp)));
+    }
     Ok(())
 }
 
-fn finish_event(machine: &mut Machine, event: Handle) -> Outcome {
-    machine.event(event)?;
-    machine.work.finish(|timeline| timeline == event);
-    Ok(())
+/// Time is not modelled: each instruction counts as a nanosecond. Like a query, this fails if an event is not reached.
+fn elapsed(unlocked: Unlocked, milliseconds: Out<f32>, start: Handle, end: Handle) -> Outcome {
+    let time = |event| unlocked.with(|driver| driver.event(event)?.time.clone().ok_or(Status::INVALID_HANDLE));
+    let times = [time(start)?, time(end)?];
+    unlocked.query(|driver| {
+        let mut both = driver.event_order(start)?;
+        both.join(&driver.event_order(end)?);
+        Ok(both)
+    })?;
+    let [start, end] = times.map(|time| time.get().copied().ok_or(Status::NOT_READY));
+    milliseconds.set(end?.wrapping_sub(start?) as i64 as f32 / 1e6)
 }
 
-/// Time is not modelled: each instruction counts as a nanosecond.
-fn elapsed(machine: &mut Machine, milliseconds: Out<f32>, start: Handle, end: Handle) -> Outcome {
-    let mut time =
-        |handle| machine.event(handle).and_then(|e| e.recorded.filter(|_| e.timed).ok_or(Status::INVALID_HANDLE));
-    milliseconds.set(time(end)?.wrapping_sub(time(start)?) as i64 as f32 / 1e6)
+/// The function is given the error of an earlier fault, if there was one.
+fn enqueue_on_host(unlocked: Unlocked, stream: Handle, function: impl Fn(Option<Status>) + Send + 'static) -> Outcome {
+    background::start();
+    unlocked.submit(|driver| {
+        let work = driver.next_work(stream, "a host function")?;
+        driver.queue.push(work, Task::HostFunction(Box::new(function)));
+        Ok(())
+    })
 }
 
-/// The function runs on the host once the stream's work is done. As on hardware, it must not call the driver.
-fn host_function(
-    machine: &mut Machine,
-    stream: Handle,
-    function: Option<extern "C" fn(*mut c_void)>,
-    data: *mut c_void,
-) -> Outcome {
-    machine.enqueue(stream)?;
-    function.ok_or(Status::INVALID_VALUE)?(data);
-    Ok(())
+/// After a fault, the function is not called.
+fn host_function(unlocked: Unlocked, stream: Handle, function: Option<extern "C" fn(usize)>, data: usize) -> Outcome {
+    let function = function.ok_or(Status::INVALID_VALUE)?;
+    enqueue_on_host(unlocked, stream, move |fault| {
+        if fault.is_none() {
+            function(data);
+        }
+    })
+}
+
+type Callback = extern "C" fn(Handle, c_int, *mut c_void);
+
+fn add_callback(unlocked: Unlocked, stream: Handle, callback: Option<Callback>, data: usize, flags: u32) -> Outcome {
+    let callback = callback.filter(|_| flags == 0).ok_or(Status::INVALID_VALUE)?;
+    enqueue_on_host(unlocked, stream, move |fault| callback(stream, fault.map_or(0, |status| status.0), data as _))
 }
 
 pub(super) fn exports() -> Vec<Target> {
     exports! {
-        cuStreamCreate => |m: &mut Machine, out, flags| create_stream(m, out, flags, 0),
+        cuStreamCreate => |d: &mut Driver, out, flags| create_stream(d, out, flags, 0),
         cuStreamCreateWithPriority => create_stream,
         cuStreamDestroy_v2 => destroy_stream,
-        cuStreamSynchronize | cuStreamQuery => Machine::finish_stream,
+        cuStreamSynchronize => |u: Unlocked, stream| u.wait(|d| d.stream_order(stream)),
+        cuStreamQuery => |u: Unlocked, stream| u.query(|d| d.stream_order(stream)),
         cuStreamWaitEvent => wait_for_event,
-        cuStreamGetCtx => |m: &mut Machine, stream, out: Out<Handle>| out.set(m.stream(stream)?.1.context),
-        cuStreamGetFlags => |m: &mut Machine, stream, out: Out<u32>| out.set(m.stream(stream)?.1.flags),
-        cuStreamGetPriority => |m: &mut Machine, stream, out: Out<c_int>| out.set(m.stream(stream)?.1.priority),
-        cuStreamGetId => |m: &mut Machine, stream, out: Out<Handle>| out.set(m.stream(stream)?.0),
-        cuStreamGetDevice => |m: &mut Machine, stream, out: Out<c_int>| {
-            let context = m.stream(stream)?.1.context;
-            out.set(m.contexts[&context].device as c_int)
+        cuStreamGetCtx => |d: &mut Driver, stream, out: Out<Handle>| out.set(d.stream(stream)?.1.context),
+        cuStreamGetFlags => |d: &mut Driver, stream, out: Out<u32>| out.set(d.stream(stream)?.1.flags),
+        cuStreamGetPriority => |d: &mut Driver, stream, out: Out<c_int>| out.set(d.stream(stream)?.1.priority),
+        cuStreamGetId => |d: &mut Driver, stream, out: Out<Handle>| out.set(d.stream(stream)?.0),
+        cuStreamGetDevice => |d: &mut Driver, stream, out: Out<c_int>| {
+            let context = d.stream(stream)?.1.context;
+            out.set(d.contexts[&context].device as c_int)
         },
-        cuStreamIsCapturing => |m: &mut Machine, stream, out: Out<u32>| m.stream(stream).and_then(|_| out.set(0)),
-        cuStreamAttachMemAsync => |m: &mut Machine, stream| m.stream(stream).map(drop),
+        cuStreamIsCapturing => |d: &mut Driver, stream, out: Out<u32>| d.stream(stream).and_then(|_| out.set(0)),
+        cuStreamAttachMemAsync => |d: &mut Driver, stream| d.stream(stream).map(drop),
         cuLaunchHostFunc => host_function,
+        cuStreamAddCallback => add_callback,
         cuEventCreate => create_event,
         cuEventDestroy_v2 => destroy_event,
-        cuEventRecord | cuEventRecordWithFlags => record,
-        cuEventSynchronize | cuEventQuery => finish_event,
+        cuEventRecord | cuEventRecordWithFlags => |u: Unlocked, event, stream| u.submit(|d| record(d, event, stream)),
+        cuEventSynchronize => |u: Unlocked, event| u.wait(|d| d.event_order(event)),
+        cuEventQuery => |u: Unlocked, event| u.query(|d| d.event_order(event)),
         cuEventElapsedTime | cuEventElapsedTime_v2 => elapsed,
     }
 }

@@ -46,9 +46,10 @@ fn narrow_loads_extend_by_sign_and_switches_choose() {
 
 #[test]
 fn variables_start_with_their_initial_values() {
+    // ptxas does not pad the short inner list.
     let declarations = ".global .u32 grid[2][3] = {{1, 2}, {4, 5, 6}}; .const .u64 second = generic(grid)+4;";
     let body = "ld.const.u64 d0, [second]; mad.wide.u32 d0, t, 4, d0; ld.u32 r0, [d0]; st.global.u32 [bi], r0;";
-    assert_eq!(Gpu::new().output(declarations, body, (1, 5)), [2, 0, 4, 5, 6]);
+    assert_eq!(Gpu::new().output(declarations, body, (1, 5)), [2, 4, 5, 6, 0]);
 }
 
 #[test]

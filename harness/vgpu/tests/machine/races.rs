@@ -165,7 +165,7 @@ fn a_fence_publishes_to_the_last_block() {
 fn a_fence_must_cover_the_reader() {
     let body = "setp.eq.u32 p0, c, 0; @p0 bra READ; st.global.u32 [b], 5; @bug membar.cta; @!bug membar.gl;
         st.volatile.global.u32 [a], 1; ret;
-        READ: ld.volatile.global.u32 r0, [a]; setp.eq.u32 p0, r0, 0; @p0 bra READ;
+        READ: ld.volatile.global.u32 r0, [a]; setp.eq.u32 p0, r0, 0; @p0 bra READ; membar.gl;
         ld.global.u32 r0, [b]; // here";
     twins((2, 1), Race, "another block", body);
 }

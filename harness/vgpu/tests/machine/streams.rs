@@ -45,7 +45,7 @@ fn events_and_the_host_order_streams() {
 fn the_default_stream_is_ordered_with_blocking_streams_only() {
     use result::stream::StreamKind;
     let _gpu = Gpu::new();
-    for (kind, count) in [(StreamKind::Default, 0), (StreamKind::NonBlocking, 2)] {
+    for (kind, count) in [(StreamKind::Default, 0), (StreamKind::NonBlocking, 1)] {
         let (stream, x) = (result::stream::create(kind).unwrap(), Words::zeros("x", 4));
         // SAFETY: the stream is alive until the end, and the virtual driver checks the addresses.
         unsafe {
@@ -71,4 +71,44 @@ fn a_free_on_a_stream_must_come_after_the_last_use() {
         }
         assert_eq!(vgpu::take_findings().len(), usize::from(!ordered));
     }
+}
+
+#[test]
+fn unordered_work_is_remembered_however_much_follows() {
+    let busy = |side: &Arc<CudaStream>, main: &Arc<CudaStream>| {
+        let other = Words::zeros("other", 2);
+        for (offset, stream) in [(0, side), (4, main)].repeat(5000) {
+            // SAFETY: the virtual driver checks the address.
+            unsafe { result::memset_d8_async(other.0 + offset, 0, 4, stream.cu_stream()) }.unwrap();
+        }
+        // A free would wait for the device.
+        std::mem::forget(other);
+    };
+    assert_one(&findings([WRITE, READ], busy), WrongStream, "reads `x`");
+}
+
+#[test]
+fn a_wait_does_not_order_work_that_was_submitted_before_it() {
+    let gpu = Gpu::new();
+    let (side, x) = (gpu.context.new_stream().unwrap(), Words::zeros("x", 64));
+    launch(&side, &gpu.kernel(WRITE), (1, 32), [x.0, 0], false).unwrap();
+    x.read(1);
+    let words = "a copy to the host on the default stream reads `x`, but nothing makes it wait for kernel `k`";
+    assert_one(&vgpu::take_findings(), WrongStream, words);
+}
+
+#[test]
+fn each_thread_has_a_default_stream_of_its_own() {
+    let gpu = Gpu::new();
+    let (x, context) = (Words::zeros("x", 1), &gpu.context);
+    let clear = || {
+        context.bind_to_thread().unwrap();
+        // SAFETY: 2 is `CU_STREAM_PER_THREAD`, and the virtual driver checks the address.
+        unsafe { result::memset_d8_async(x.0, 0, 4, 2 as _) }.unwrap();
+    };
+    clear();
+    clear();
+    assert_eq!(vgpu::take_findings(), []);
+    std::thread::scope(|scope| scope.spawn(clear).join().unwrap());
+    assert_one(&vgpu::take_findings(), WrongStream, "a thread's default stream");
 }

@@ -5,7 +5,7 @@ mod multi_tensor;
 mod sparse;
 mod splat;
 
-use cudarc::driver::{CudaSlice, DevicePtr, DevicePtrMut, DeviceRepr, result};
+use cudarc::driver::{DevicePtr, DevicePtrMut, DeviceRepr, result};
 use kernelproof::{Call, Host, Result, Slice, Suite};
 
 use crate::reference::Bounded;
@@ -22,11 +22,11 @@ fn set(host: &mut Host, name: &str, numbers: &[Bounded]) -> Result {
 }
 
 fn input<'a, T>(slice: &'a Option<Slice<T>>) -> Option<&'a dyn DevicePtr<T>> {
-    slice.as_deref().map(|slice: &CudaSlice<T>| slice as _)
+    slice.as_deref().map(|slice| slice as _)
 }
 
 fn output<'a, T>(slice: &'a mut Option<Slice<T>>) -> Option<&'a mut dyn DevicePtrMut<T>> {
-    slice.as_deref_mut().map(|slice: &mut CudaSlice<T>| slice as _)
+    slice.as_deref_mut().map(|slice| slice as _)
 }
 
 /// Runs `calls`, then makes the context that was current before them current again. Use it only around a test's own

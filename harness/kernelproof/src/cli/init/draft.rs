@@ -21,13 +21,13 @@ struct Draft<'k> {
     notes: Vec<String>,
 }
 
-/// `source` is as the case file will name it.
+/// The text of a case file for `kernel`. `source` is the path as that file will give it.
 pub fn case(kernel: &Kernel, source: &Path) -> String {
     let named = |(position, parameter)| (name(parameter, "arg", position), parameter);
     let parameters: Vec<(String, &Parameter)> = kernel.parameters.iter().enumerate().map(named).collect();
     let integers = || {
         let is_integer = |dtype: DType| !dtype.is_float() && dtype.size() >= 2;
-        parameters.iter().filter(move |(_, it)| it.stars == 0 && dtype(&it.base).is_some_and(is_integer))
+        parameters.iter().filter(move |(_, it)| it.stars == 0 && DType::from_cpp(&it.base).is_some_and(is_integer))
     };
     let length = integers().find(|(name, _)| COUNTS.contains(&&*name.to_lowercase())).or(integers().next());
     let mut draft = Draft {
@@ -38,10 +38,10 @@ pub fn case(kernel: &Kernel, source: &Path) -> String {
         args: Vec::new(),
         notes: Vec::new(),
     };
-    // One that has no name is there to choose an overload, and keeps its default.
+    // A template parameter with no name is there to choose an overload, so it keeps its default.
     let given = kernel.template.iter().take_while(|it| it.name.is_some() || it.default.is_none());
     let template: Vec<String> = given.enumerate().map(|(position, it)| draft.template(it, position)).collect();
-    draft.vars.push(marked(format!("{}: 1..=10_000", draft.length), "the legal range"));
+    draft.vars.push(with_todo(format!("{}: 1..=10_000", draft.length), "the legal range"));
     let arguments: Vec<String> = parameters.iter().map(|(name, parameter)| draft.argument(name, parameter)).collect();
 
     let Draft { length, block, vars, args, notes, .. } = draft;
@@ -65,7 +65,7 @@ impl Draft<'_> {
         let says = |words: &[&str]| words.iter().any(|word| name.to_lowercase().contains(word));
         let default = parameter.default.as_deref().unwrap_or_default();
         let choices = match parameter.base.as_str() {
-            "class" => dtype(default).unwrap_or(if says(&["ind", "idx"]) { DType::I32 } else { DType::F32 }).name(),
+            "class" => DType::from_cpp(default).map_or(if says(&["ind", "idx"]) { "i32" } else { "f32" }, DType::name),
             "bool" => "false, true",
             _ if says(&["block", "thread"]) => {
                 self.block.clone_from(&name);
@@ -74,7 +74,7 @@ impl Draft<'_> {
             _ if default.parse::<u32>().is_ok() => default,
             _ => "1",
         };
-        self.vars.push(marked(format!("{name}: [{choices}]"), "all that you instantiate it with"));
+        self.vars.push(with_todo(format!("{name}: [{choices}]"), "all that you instantiate it with"));
         name
     }
 
@@ -83,23 +83,25 @@ impl Draft<'_> {
         let generic = self.kernel.template.iter().position(|it| it.name.as_ref() == Some(base));
         let generic = generic.map(|position| self::name(&self.kernel.template[position], "T", position));
         if parameter.stars > 0 {
-            let (known, lanes) = match (generic.or(dtype(base).map(|dtype| dtype.to_string())), vector(base)) {
-                (None, Some((dtype, lanes))) => (Some(dtype.to_string()), format!(", {lanes}")),
+            let (known, width) = match (generic.or(DType::from_cpp(base).map(|dtype| dtype.to_string())), vector(base))
+            {
+                (None, Some((dtype, width))) => (Some(dtype.to_string()), format!(", {width}")),
                 (known, _) => (known, String::new()),
             };
             let list = if parameter.stars > 1 { "list: 2, " } else { "" };
-            let (role, mut open) = match parameter.is_const {
+            let (role, mut question) = match parameter.is_const {
                 true => ("", "its shape and legal values".to_owned()),
                 false => (", role: inout", "its shape; `out` if it is only written".to_owned()),
             };
             if known.is_none() {
-                open = format!("the dtype that `{base}` stands for; {open}");
+                question = format!("the dtype that `{base}` stands for; {question}");
             }
             let dtype = known.as_deref().unwrap_or("f32");
-            self.args.push(marked(format!("{name}: {{{list}dtype: {dtype}, shape: [{length}{lanes}]{role}}}"), &open));
+            let entry = format!("{name}: {{{list}dtype: {dtype}, shape: [{length}{width}]{role}}}");
+            self.args.push(with_todo(entry, &question));
             return name.to_owned();
         }
-        let values = match dtype(base) {
+        let values = match DType::from_cpp(base) {
             _ if name == length => return name.to_owned(),
             Some(DType::Bool) => "[false, true]",
             Some(dtype) if dtype.is_float() => "-4.0..=4.0",
@@ -110,16 +112,16 @@ impl Draft<'_> {
                 return "(0 as i32,)".to_owned();
             }
         };
-        self.vars.push(marked(format!("{name}: {values}"), "the legal values"));
+        self.vars.push(with_todo(format!("{name}: {values}"), "the legal values"));
         name.to_owned()
     }
 }
 
-fn marked(entry: String, open: &str) -> String {
-    format!("  {entry:<44} # TODO: {open}")
+fn with_todo(entry: String, question: &str) -> String {
+    format!("  {entry:<44} # TODO: {question}")
 }
 
-/// One that a case can use.
+/// The parameter's name, changed or made up where a case could not use it.
 fn name(parameter: &Parameter, stem: &str, position: usize) -> String {
     match parameter.name.as_deref().filter(|name| name.is_ascii()) {
         Some(name) if RESERVED.contains(&name) || DType::named(name).is_some() => format!("{name}_"),
@@ -128,26 +130,8 @@ fn name(parameter: &Parameter, stem: &str, position: usize) -> String {
     }
 }
 
-fn dtype(base: &str) -> Option<DType> {
-    let (unsigned, rest) = base.strip_prefix("unsigned").map_or((false, base), |rest| (true, rest.trim()));
-    let either = |signed, other| Some(if unsigned { other } else { signed });
-    match rest.trim_start_matches("signed ") {
-        "" if unsigned => Some(DType::U32),
-        "int" => either(DType::I32, DType::U32),
-        "long" | "long int" | "long long" | "long long int" | "ptrdiff_t" => either(DType::I64, DType::U64),
-        "short" | "short int" => either(DType::I16, DType::U16),
-        "char" => either(DType::I8, DType::U8),
-        "uint" => Some(DType::U32),
-        "uchar" => Some(DType::U8),
-        "size_t" => Some(DType::U64),
-        "half" => Some(DType::F16),
-        "nv_bfloat16" => Some(DType::BF16),
-        other => DType::all().find(|dtype| dtype.cpp() == other),
-    }
-}
-
-/// The dtype and the lanes of a type such as `float4`.
+/// The dtype and the number of components of a type such as `float4`.
 fn vector(base: &str) -> Option<(DType, char)> {
-    let lanes = base.chars().last().filter(|last| ('2'..='4').contains(last))?;
-    Some((dtype(&base[..base.len() - 1])?, lanes))
+    let width = base.chars().last().filter(|last| ('2'..='4').contains(last))?;
+    Some((DType::from_cpp(&base[..base.len() - 1])?, width))
 }

@@ -15,8 +15,8 @@ use crate::base::files::{read_text, shown};
 use crate::report::Exit;
 
 const SCHEMA: &str = "cases/schema.json";
-/// Points editors at the schema.
-const FIRST_LINE: &str = "# yaml-language-server: $schema=schema.json\n";
+/// This comment points editors at the schema.
+const SCHEMA_COMMENT: &str = "# yaml-language-server: $schema=schema.json\n";
 
 #[derive(Args)]
 pub struct Init {
@@ -27,8 +27,8 @@ pub struct Init {
 
 impl Init {
     pub fn run(self) -> Result<Exit> {
-        let next = if self.sources.is_empty() { project()? } else { drafts(&self.sources)? };
-        if !is_taken(SCHEMA) {
+        let next = if self.sources.is_empty() { write_project()? } else { write_drafts(&self.sources)? };
+        if !exists(SCHEMA) {
             create(SCHEMA, &format!("{}\n", crate::case::schema()))?;
         }
         say(next);
@@ -36,17 +36,17 @@ impl Init {
     }
 }
 
-fn project() -> Result<&'static str> {
-    let case = format!("{FIRST_LINE}{}", include_str!("saxpy.yaml"));
+fn write_project() -> Result<&'static str> {
+    let case = format!("{SCHEMA_COMMENT}{}", include_str!("saxpy.yaml"));
     let files = [("kernels/saxpy.cu", include_str!("saxpy.cu")), ("cases/saxpy.yaml", &case)];
     for (path, _) in files {
-        ensure!(!is_taken(path), "{path} exists, so nothing was written; `kernelproof init FILE.cu` adds cases");
+        ensure!(!exists(path), "{path} exists, so nothing was written; `kernelproof init FILE.cu` adds cases");
     }
     files.into_iter().try_for_each(|(path, text)| create(path, text))?;
     Ok("Next: kernelproof run")
 }
 
-fn drafts(sources: &[PathBuf]) -> Result<&'static str> {
+fn write_drafts(sources: &[PathBuf]) -> Result<&'static str> {
     let mut drafts: Vec<(String, String)> = Vec::new();
     for source in sources {
         let is_cuda = source.extension().is_some_and(|end| end == "cu" || end == "cuh");
@@ -63,16 +63,17 @@ fn drafts(sources: &[PathBuf]) -> Result<&'static str> {
             let numbered = (2..).map(|number| format!("cases/{name}-{number}.yaml"));
             let mut paths = [format!("cases/{name}.yaml")].into_iter().chain(numbered);
             let path = paths.find(|path| drafts.iter().all(|(taken, _)| taken != path)).unwrap_or_default();
-            drafts.push((path, format!("{FIRST_LINE}{}", draft::case(&kernel, &from_cases))));
+            drafts.push((path, format!("{SCHEMA_COMMENT}{}", draft::case(&kernel, &from_cases))));
         }
     }
     for (path, text) in drafts {
-        if is_taken(&path) { say(format!("kept {path}, which exists")) } else { create(&path, &text)? }
+        if exists(&path) { say(format!("kept {path}, which exists")) } else { create(&path, &text)? }
     }
     Ok("Next: decide each TODO in the drafts, then: kernelproof run")
 }
 
-fn is_taken(path: &str) -> bool {
+/// A dangling link counts, since writing there would follow it.
+fn exists(path: &str) -> bool {
     fs::symlink_metadata(path).is_ok()
 }
 

@@ -1,5 +1,5 @@
 source: ../kernels/saxpy.cu
-vars:                            # drawn for each example, in order
+vars:                            # generated for each example, in order
   T: [f16, f32]                  # one of
   n: 0..=100_000                 # all that is legal; the harness decides how often to go large
   alpha: -4.0..=4.0

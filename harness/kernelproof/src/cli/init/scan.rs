@@ -1,4 +1,5 @@
-//! The kernels that a CUDA source defines, read from its text: a compiler would not give templates or parameters' names.
+//! Finds the kernels that a CUDA source defines. It reads the text, since a compiler would give neither the templates
+//! nor the names of parameters.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -6,7 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 pub struct Kernel {
-    /// With its namespaces.
+    /// The name includes its namespaces.
     pub name: String,
     pub template: Vec<Parameter>,
     pub parameters: Vec<Parameter>,
@@ -17,12 +18,12 @@ pub struct Parameter {
     /// Its type without qualifiers or stars, such as `unsigned int`; `class` for a template's type.
     pub base: String,
     pub stars: usize,
-    /// Whether what it points to is.
+    /// Whether the value that it points to is `const`.
     pub is_const: bool,
     pub default: Option<String>,
 }
 
-/// Comments, directives and literals in the first group, which are skipped; then words and signs.
+/// Matches a word or a sign. Comments, directives and literals match the first group, and are skipped.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let skipped = r#"//[^\n]*|/\*(?s:.*?)\*/|#(?:\\\r?\n|[^\n])*|"(?:\\.|[^"\\\n])*"|'(?:\\.[^'\n]*|[^'\\\n])'"#;
     Regex::new(&format!(r"({skipped})|\w+|::|\S")).expect("a valid pattern")
@@ -37,7 +38,7 @@ type Aliases<'t> = HashMap<&'t str, Vec<&'t str>>;
 pub fn kernels(text: &str) -> Vec<Kernel> {
     let tokens = TOKEN.captures_iter(text).filter(|found| found.get(1).is_none());
     let tokens: Vec<&str> = tokens.filter_map(|found| Some(found.get(0)?.as_str())).collect();
-    // What each open brace adds to a name.
+    // `scopes` holds what each open brace adds to the name of a kernel inside it.
     let (mut scopes, mut aliases, mut kernels) = (Vec::new(), Aliases::new(), Vec::new());
     for statement in tokens.split_inclusive(|token| matches!(*token, "{" | "}" | ";")) {
         match statement {
@@ -48,7 +49,7 @@ pub fn kernels(text: &str) -> Vec<Kernel> {
                 scopes.push(String::new());
             }
             ["typedef", meaning @ .., name, ";"] | ["using", name, "=", meaning @ .., ";"] if meaning.len() < 16 => {
-                aliases.insert(name, resolved(meaning, &aliases).into_iter().take(16).collect());
+                aliases.insert(name, expand_aliases(meaning, &aliases).into_iter().take(16).collect());
             }
             _ => {}
         }
@@ -56,7 +57,7 @@ pub fn kernels(text: &str) -> Vec<Kernel> {
     kernels
 }
 
-/// From all that stands before a body.
+/// Reads the tokens before an opening brace, if they declare a kernel.
 fn kernel(head: &[&str], scopes: &[String], aliases: &Aliases) -> Option<Kernel> {
     let global = head.iter().position(|token| *token == "__global__")?;
     let close = head.iter().rposition(|token| *token == ")")?;
@@ -70,13 +71,13 @@ fn kernel(head: &[&str], scopes: &[String], aliases: &Aliases) -> Option<Kernel>
     let template = head[..global].windows(2).position(|pair| pair == ["template", "<"]);
     Some(Kernel {
         name: format!("{}{name}", scopes.concat()),
-        template: template.map_or(Vec::new(), |at| list(&head[at + 2..], &Aliases::new())),
-        parameters: list(&head[open + 1..close], aliases),
+        template: template.map_or(Vec::new(), |at| parameter_list(&head[at + 2..], &Aliases::new())),
+        parameters: parameter_list(&head[open + 1..close], aliases),
     })
 }
 
-/// The parameters up to the bracket that closes their list.
-fn list(tokens: &[&str], aliases: &Aliases) -> Vec<Parameter> {
+/// Reads parameters up to the bracket that closes their list.
+fn parameter_list(tokens: &[&str], aliases: &Aliases) -> Vec<Parameter> {
     let (mut depth, mut parts) = (0, vec![Vec::new()]);
     for token in tokens {
         depth += i32::from("<([".contains(token)) - i32::from(">)]".contains(token));
@@ -91,7 +92,7 @@ fn list(tokens: &[&str], aliases: &Aliases) -> Vec<Parameter> {
 
 fn parameter(tokens: &[&str], aliases: &Aliases) -> Parameter {
     let mut sides = tokens.splitn(2, |token| *token == "=");
-    let declaration = resolved(sides.next().unwrap_or_default(), aliases);
+    let declaration = expand_aliases(sides.next().unwrap_or_default(), aliases);
     let before = |sign| declaration.split(move |token| *token == sign).next().unwrap_or_default();
     let words = before("[").iter().filter(|token| **token != "*" && !QUALIFIERS.contains(token));
     let mut words: Vec<&str> = words.map(|word| if *word == "typename" { "class" } else { word }).collect();
@@ -106,7 +107,7 @@ fn parameter(tokens: &[&str], aliases: &Aliases) -> Parameter {
     }
 }
 
-fn resolved<'t>(tokens: &[&'t str], aliases: &Aliases<'t>) -> Vec<&'t str> {
+fn expand_aliases<'t>(tokens: &[&'t str], aliases: &Aliases<'t>) -> Vec<&'t str> {
     tokens.iter().flat_map(|token| aliases.get(token).cloned().unwrap_or(vec![token])).collect()
 }
 

@@ -1,10 +1,10 @@
-//! One run of nvcc. It hands its arguments to a shell, so every path of the user's reaches it under a name of ours.
+//! One build of a launcher. nvcc hands its arguments to a shell, so the user's paths reach it as links with plain names.
 
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use kernelproof_vgpu::image;
 
 use super::nvcc::Nvcc;
@@ -12,7 +12,7 @@ use super::{Entries, Library};
 use crate::base::files::{self, shown};
 use crate::base::flags::{self, INCLUDE, LIBRARY_FOLDER, PRE_INCLUDE};
 use crate::case::Source;
-use crate::compile::dependencies::Dependencies;
+use crate::compile::inputs::Trace;
 use crate::compile::log::users_part;
 use crate::compile::{Defines, Program, cache, signature};
 
@@ -22,8 +22,8 @@ pub struct Build<'a> {
     pub nvcc: &'a Nvcc,
     pub source: &'a Source,
     pub defines: Defines,
-    /// Normalised.
-    pub options: Vec<String>,
+    /// The flags for nvcc, normalised.
+    pub options: &'a [String],
     pub entries: Entries,
 }
 
@@ -31,13 +31,12 @@ impl Build<'_> {
     pub fn cached(&self) -> Result<Program> {
         let Build { nvcc, source, defines, options, entries } = self;
         let text = files::read_text(&source.path, 64 << 20)?;
-        let options = [&options[..], &from_environment()].concat();
         let callees: Vec<_> = entries.iter().map(|(callee, (is_kernel, _))| (callee, is_kernel)).collect();
-        let inputs = (ENTRY, nvcc, env::var_os("NVCC_CCBIN"), &source.path, &text, &options, defines, callees);
-        cache::cached(inputs, &Dependencies::of(&source.path, text.as_bytes(), &options), |folder| self.compile(folder))
+        let request = (signature::TEMPLATES, ENTRY, nvcc, &source.path, text, options, defines, callees);
+        cache::cached(request, |folder, trace| self.compile(folder, trace))
     }
 
-    /// One of the user's sources, after the case's macros.
+    /// Text that defines the case's macros and then includes one of the user's sources.
     fn including(&self, path: &Path) -> Result<String> {
         let name = path.to_str().filter(|path| !path.contains(['"', '\n', '\\']));
         let name = name.with_context(|| format!("{}: C++ cannot include a file of this name", shown(path)))?;
@@ -47,7 +46,7 @@ impl Build<'_> {
 
     /// The case's source between our templates and one entry for each callee.
     fn text(&self) -> Result<String> {
-        let mut text = format!("struct __half;\nstruct __nv_bfloat16;\n{}{ENTRY}", signature::TEMPLATES);
+        let mut text = format!("{}{ENTRY}", signature::TEMPLATES);
         text += &(self.including(&self.source.path)? + "#include <stdint.h>\n");
         for (position, (callee, (is_kernel, place))) in self.entries.iter().enumerate() {
             let geometry = if *is_kernel { "<<<1, 1>>>" } else { "" };
@@ -68,11 +67,11 @@ impl Build<'_> {
         let (end, parent) = (path.extension().unwrap_or_default().to_string_lossy(), path.parent().unwrap_or(path));
         match (flag, &*end) {
             (INCLUDE | LIBRARY_FOLDER, _) => link(folder, name, path).map(|()| (format!("{flag}{name}"), Some(path))),
-            (PRE_INCLUDE, _) | (_, "a" | "o") => {
+            (PRE_INCLUDE, _) | ("", "a" | "o") => {
                 let file = path.file_name().unwrap_or_default().display();
                 link(folder, name, parent).map(|()| (format!("{flag}{name}/{file}"), Some(parent)))
             }
-            (_, "cu" | "cpp" | "cc" | "cxx" | "c") => {
+            ("", "cu" | "cpp" | "cc" | "cxx" | "c") => {
                 let unit = format!("{name}.{end}");
                 files::replace(&folder.join(&unit), self.including(path)?).map(|()| (unit, None))
             }
@@ -81,16 +80,11 @@ impl Build<'_> {
         }
     }
 
-    fn compile(&self, folder: &Path) -> Result<Program> {
+    fn compile(&self, folder: &Path, trace: &mut Trace) -> Result<Program> {
         files::replace(&folder.join("kernelproof_unit.cu"), self.text()?)?;
         link(folder, "libcudart.so", &self.nvcc.runtime)?;
-        let kept = tempfile::Builder::new().prefix("kept").tempdir_in(folder)?;
-        let ours = format!(
-            "kernelproof_unit.cu -o partial.so -shared -cudart none -L. -lcudart --no-device-link --keep --keep-dir {} \
-             -Xptxas -v -Xcompiler -fPIC,-fvisibility=hidden \
-             -Xlinker --wrap=exit,--wrap=_exit,--wrap=abort,--wrap=__assert_fail",
-            kept.path().file_name().unwrap_or_default().to_string_lossy()
-        );
+        let ours = "kernelproof_unit.cu -L. -lcudart -Xptxas -v -Xcompiler -fvisibility=hidden \
+                    -Xlinker --wrap=exit,--wrap=_exit,--wrap=abort,--wrap=__assert_fail";
         let (mut arguments, mut links) = (Vec::from_iter(ours.split_whitespace().map(str::to_owned)), Vec::new());
         for (position, option) in self.options.iter().enumerate() {
             let name = format!("option_{position}_path");
@@ -98,39 +92,28 @@ impl Build<'_> {
             arguments.push(argument);
             links.extend(target.map(|target| (name, shown(target))));
         }
-        let log = self.nvcc.run(folder, &arguments).map_err(|error| {
+        let (log, scratch) = self.nvcc.build_library(folder, &arguments, trace).map_err(|error| {
             let log = links.iter().fold(users_part(&error.to_string()), |log, (name, to)| log.replace(name, to));
             anyhow!("cannot compile {} with nvcc {}:\n{log}", shown(&self.source.path), self.nvcc.version)
         })?;
 
-        let (path, image) = (folder.join("launcher.so"), folder.join("image.fatbin"));
-        let fatbin = fs::read(kept.path().join("kernelproof_unit.fatbin")).context("nvcc made no fatbin")?;
-        files::replace(&image, &fatbin)?;
-        let newest =
-            image::contents(&fatbin)?.into_iter().filter(|code| code.ptx.is_some()).max_by_key(|code| code.arch);
-        let ptx = folder.join("image.ptx");
-        let ptx = newest.and_then(|code| code.ptx).map(|text| files::replace(&ptx, text).map(|()| ptx)).transpose()?;
-        fs::rename(folder.join("partial.so"), &path)?;
-        let hash = cache::hash(&fs::read(&path)?);
-        let library =
-            Library { path, runtime: self.nvcc.runtime.clone(), entries: self.entries.keys().cloned().collect() };
-        Ok(Program { hash, image, ptx, library: Some(library), log, ..Program::default() })
+        let library = fs::read(scratch.path().join("library.so")).context("nvcc made no library")?;
+        let fatbin = fs::read(scratch.path().join("kernelproof_unit.fatbin")).context("nvcc made no fatbin")?;
+        let newest = image::contents(&fatbin)?.into_iter().filter_map(|code| Some((code.arch, code.ptx?))).max();
+        let ptx = newest.map(|(_, text)| text).unwrap_or_default();
+        let outputs = [("launcher.so", &library[..]), ("image.fatbin", &fatbin), ("image.ptx", ptx.as_bytes())];
+        let [Some(path), Some(image), ptx] = cache::store(outputs, trace)? else { bail!("nvcc made an empty file") };
+        let (hash, entries) = (cache::hash(&library), self.entries.keys().cloned().collect());
+        let library = Some(Library { path, runtime: self.nvcc.runtime.clone(), entries });
+        Ok(Program { hash, image, ptx, library, log, ..Program::default() })
     }
 }
 
-fn link(folder: &Path, name: &str, to: &Path) -> Result<()> {
+/// A link that is right stays in place, because other runs follow it to name the user's files in their findings.
+fn link(folder: &Path, name: &str, target: &Path) -> Result<()> {
+    if fs::read_link(folder.join(name)).is_ok_and(|present| present == target) {
+        return Ok(());
+    }
     let _ = fs::remove_file(folder.join(name));
-    symlink(to, folder.join(name)).with_context(|| format!("cannot write in {}", folder.display()))
-}
-
-/// The flags that nvcc and the host's compiler take from the environment.
-fn from_environment() -> Vec<String> {
-    let variable = |name| env::var(name).unwrap_or_default();
-    let mut words = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"]
-        .map(|name| shlex::split(&variable(name)).unwrap_or_default())
-        .concat();
-    for (name, flag) in [("CPATH", INCLUDE), ("CPLUS_INCLUDE_PATH", INCLUDE), ("LIBRARY_PATH", LIBRARY_FOLDER)] {
-        words.extend(variable(name).split_terminator(':').map(|folder| format!("{flag}{folder}")));
-    }
-    flags::normalised(&words, Path::new("."))
+    symlink(target, folder.join(name)).with_context(|| format!("cannot write in {}", folder.display()))
 }

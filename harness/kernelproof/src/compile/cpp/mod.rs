@@ -1,4 +1,4 @@
-//! A source with host code to a shared library, built by nvcc.
+//! Builds a source that has host code into a shared library, with nvcc.
 //!
 //! The library names the toolkit's shared CUDA runtime. A worker on a real GPU loads that, and a virtual one loads a
 //! stand-in, so one build serves both.
@@ -8,24 +8,21 @@ mod nvcc;
 mod stand_in;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use kernelproof_vgpu::{Arch, image};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Compiler, Defines, Program, Target};
-use crate::base::files::shown;
 use crate::base::flags;
 use crate::case::{Launcher, Source};
 use crate::example::Example;
 use build::Build;
 use nvcc::Nvcc;
 
-/// The most instantiations that one build makes before an example needs them.
-const MOST_FORESEEN: usize = 64;
+/// One build makes at most this many instantiations before an example needs them.
+const MAX_PLANNED_ENTRIES: usize = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Library {
@@ -36,7 +33,7 @@ pub struct Library {
     pub entries: Vec<String>,
 }
 
-/// By callee: whether it is launched as a kernel, and the place that names it.
+/// For each callee, whether it is launched as a kernel, and the place in the case that names it.
 type Entries = BTreeMap<String, (bool, Arc<str>)>;
 
 fn entries(example: &Example) -> Entries {
@@ -59,28 +56,29 @@ impl Library {
     }
 }
 
-/// The C++ builds of one case. Each takes seconds, so one is made to cover all that can be foreseen.
+/// The C++ builds of one case. Each takes seconds, so one build covers all that the case is expected to need.
 #[derive(Clone, Default)]
 pub struct Builds {
     nvcc: Option<Nvcc>,
     archs: BTreeSet<u32>,
-    assemble: bool,
-    foreseen: BTreeMap<Defines, Entries>,
+    /// A real GPU needs a compiler that suits its driver.
+    has_real_gpu: bool,
+    planned: BTreeMap<Defines, Entries>,
 }
 
 impl Builds {
-    /// Makes builds hold code for these architectures too, and with `assemble` machine code.
-    pub fn foresee_devices(&mut self, archs: impl IntoIterator<Item = u32>, assemble: bool) {
+    /// Makes builds hold code for these architectures too.
+    pub fn foresee_devices(&mut self, archs: impl IntoIterator<Item = u32>, is_real: bool) {
         self.archs.extend(archs);
-        self.assemble |= assemble;
+        self.has_real_gpu |= is_real;
     }
 
     /// Makes builds hold the instantiations that an example calls.
     pub fn foresee(&mut self, example: &Example) {
         let Ok(defines) = example.defines() else { return };
-        let foreseen = self.foreseen.entry(defines).or_default();
-        if foreseen.len() < MOST_FORESEEN {
-            foreseen.extend(entries(example));
+        let planned = self.planned.entry(defines).or_default();
+        if planned.len() < MAX_PLANNED_ENTRIES {
+            planned.extend(entries(example));
         }
     }
 
@@ -94,7 +92,7 @@ impl Builds {
         file.starts_with(&nvcc.include) || file.starts_with("/usr/include")
     }
 
-    /// `options` come after the case's own.
+    /// Builds the library for an example. `options` come after the case's own.
     pub(super) fn build(
         &mut self,
         example: &Example,
@@ -107,24 +105,22 @@ impl Builds {
         let place = wanted.values().find(|(is_kernel, _)| !is_kernel).map(|(_, place)| place.clone());
         let place = place.unwrap_or_default();
         ensure!(source.is_compiled(), "{place}: a C++ function needs a .cu `source`");
-        if let Some(foreseen) = self.foreseen.get(&defines).filter(|all| wanted.keys().all(|one| all.contains_key(one)))
-        {
-            wanted = foreseen.clone();
+        if let Some(planned) = self.planned.get(&defines).filter(|all| wanted.keys().all(|one| all.contains_key(one))) {
+            wanted = planned.clone();
         }
 
         self.foresee_devices([target.arch], !target.is_virtual);
         let oldest = self.archs.first().copied().unwrap_or(target.arch);
-        let nvcc = self.nvcc.take().map_or_else(|| Nvcc::find(compiler, oldest), Ok)?;
+        let nvcc = self.nvcc.take().map_or_else(|| Nvcc::find(compiler, oldest, !self.has_real_gpu), Ok)?;
         let options = self.options(source, options);
         let is_relocatable = flags::has(&options, &["-rdc=true", "-dc", "--device-c"]);
         ensure!(!is_relocatable, "{place}: relocatable device code is not supported; include the sources in one");
         let nvcc = self.nvcc.insert(nvcc);
-        let mut program = Build { nvcc, source, defines, options, entries: wanted }.cached()?;
+        let mut program = Build { nvcc, source, defines, options: &options, entries: wanted }.cached()?;
 
-        let fatbin = fs::read(&program.image).with_context(|| shown(&program.image))?;
-        program.unfit = image::serves(&image::contents(&fatbin)?, Arch(target.arch), target.driver_version).err();
+        program.unfit = target.refusal(&program.codes()?);
         if let Some(library) = program.library.as_mut().filter(|_| target.is_virtual) {
-            library.runtime = stand_in::build(nvcc)?;
+            library.runtime = stand_in::build(nvcc, &options)?;
         }
         Ok(program)
     }
@@ -137,8 +133,8 @@ impl Builds {
         options.extend(flags::defaults(&options));
         if !flags::has_arch(&options) {
             for arch in &self.archs {
-                let kinds = if self.assemble { &["compute", "sm"][..] } else { &["compute"] };
-                options.extend(kinds.iter().map(|kind| format!("-gencode=arch=compute_{arch},code={kind}_{arch}")));
+                options
+                    .extend(["compute", "sm"].map(|kind| format!("-gencode=arch=compute_{arch},code={kind}_{arch}")));
             }
         }
         options

@@ -20,6 +20,13 @@ extern "C" int kernelproof_not_modelled(const char* what) {
     return cudaErrorNotSupported;
 }
 
+// A private call of the virtual driver. While an error is unread, the program cannot have handled it.
+extern "C" int kernelproofSetErrorUnread(int unread);
+
+// The driver's plain calls on the per-thread stream, which cuda.h declares only for code built to use that stream.
+extern "C" CUresult cuMemcpy2D_v2_ptds(const CUDA_MEMCPY2D* copy);
+extern "C" CUresult cuMemsetD2D8_v2_ptds(CUdeviceptr to, size_t pitch, unsigned char value, size_t width, size_t height);
+
 namespace {
 
 constexpr int MOST_DEVICES = 16;
@@ -58,7 +65,10 @@ struct Lock {
 
 // The two interfaces give their errors the same numbers.
 cudaError_t noted(int status) {
-    if (status != cudaSuccess && status != cudaErrorNotReady) last_error = cudaError_t(status);
+    if (status != cudaSuccess && status != cudaErrorNotReady) {
+        last_error = cudaError_t(status);
+        kernelproofSetErrorUnread(true);
+    }
     return cudaError_t(status);
 }
 
@@ -129,19 +139,58 @@ int launch(const void* kernel, dim3 grid, dim3 block, void** args, size_t shared
     return cuLaunchKernel(f, grid.x, grid.y, grid.z, block.x, block.y, block.z, bytes, stream, args, nullptr);
 }
 
-// A plain copy on the per-thread stream is one that the host then waits for.
-int copy_now(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
-    if (!stream) return cuMemcpy(to, from, bytes);
-    TRY(cuMemcpyAsync(to, from, bytes, stream));
-    return cuStreamSynchronize(stream);
+enum class Form { plain, async };
+
+// Every copy goes to the driver as a 2D one, which can say of each end what the kind claims it to be.
+int copy(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height,
+         cudaMemcpyKind kind, Form form, CUstream stream) {
+    if (unsigned(kind) > cudaMemcpyDefault) return cudaErrorInvalidMemcpyDirection;
+    if (width > to_pitch || width > from_pitch) return cudaErrorInvalidPitchValue;
+    auto type = [&](cudaMemcpyKind one, cudaMemcpyKind other) {
+        if (kind == cudaMemcpyDefault) return CU_MEMORYTYPE_UNIFIED;
+        return kind == one || kind == other ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    };
+    CUDA_MEMCPY2D request = {};
+    request.srcMemoryType = type(cudaMemcpyHostToHost, cudaMemcpyHostToDevice);
+    request.dstMemoryType = type(cudaMemcpyHostToHost, cudaMemcpyDeviceToHost);
+    request.srcHost = from, request.srcDevice = at(from), request.srcPitch = from_pitch;
+    request.dstHost = to, request.dstDevice = at(to), request.dstPitch = to_pitch;
+    request.WidthInBytes = width, request.Height = height;
+    if (form == Form::async) return cuMemcpy2DAsync(&request, stream);
+    return stream ? cuMemcpy2D_v2_ptds(&request) : cuMemcpy2D(&request);
 }
 
-CUDA_MEMCPY2D plane(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height) {
-    CUDA_MEMCPY2D copy = {};
-    copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
-    copy.dstDevice = at(to), copy.dstPitch = to_pitch, copy.srcDevice = at(from), copy.srcPitch = from_pitch;
-    copy.WidthInBytes = width, copy.Height = height;
-    return copy;
+int copy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, Form form, CUstream stream) {
+    return copy(to, bytes, from, bytes, bytes, 1, kind, form, stream);
+}
+
+// The address of some bytes of a variable. A copy of them is of the kind `with_host`, or stays on the device.
+int in_variable(void** out, const void* symbol, size_t offset, size_t bytes, cudaMemcpyKind kind, cudaMemcpyKind with_host) {
+    CUdeviceptr address;
+    size_t size;
+    TRY(variable_of(symbol, &address, &size));
+    if (offset > size || bytes > size - offset) return cudaErrorInvalidValue;
+    *out = (void*)(address + offset);
+    bool fits = kind == with_host || kind == cudaMemcpyDeviceToDevice || kind == cudaMemcpyDefault;
+    return fits ? cudaSuccess : cudaErrorInvalidMemcpyDirection;
+}
+
+int copy_to_symbol(const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind, Form form,
+                   CUstream stream) {
+    void* to;
+    TRY(in_variable(&to, symbol, offset, bytes, kind, cudaMemcpyHostToDevice));
+    return copy(to, from, bytes, kind, form, stream);
+}
+
+int copy_from_symbol(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind kind, Form form,
+                     CUstream stream) {
+    void* from;
+    TRY(in_variable(&from, symbol, offset, bytes, kind, cudaMemcpyDeviceToHost));
+    return copy(to, from, bytes, kind, form, stream);
+}
+
+int plain_memset(void* to, size_t pitch, int value, size_t width, size_t height, CUstream stream) {
+    return (stream ? cuMemsetD2D8_v2_ptds : cuMemsetD2D8)(at(to), pitch, value, width, height);
 }
 
 }  // namespace
@@ -164,12 +213,6 @@ CUDA_MEMCPY2D plane(void* to, size_t to_pitch, const void* from, size_t from_pit
 #define FUNCTION(kernel) \
     CUfunction f;        \
     TRY(function_of(kernel, &f))
-#define VARIABLE(symbol, offset, bytes)                                  \
-    CUdeviceptr address;                                                 \
-    size_t size;                                                         \
-    TRY(variable_of(symbol, &address, &size));                           \
-    if (offset > size || bytes > size - offset) return cudaErrorInvalidValue; \
-    address += offset
 
 // What nvcc's generated code calls.
 
@@ -205,6 +248,7 @@ cudaError_t __cudaGetKernel(const void** handle, const void* kernel) { return *h
 extern "C" cudaError_t cudaPeekAtLastError() { return last_error; }
 extern "C" cudaError_t cudaGetLastError() {
     cudaError_t error = last_error;
+    kernelproofSetErrorUnread(false);
     return last_error = cudaSuccess, error;
 }
 
@@ -325,8 +369,18 @@ CALL(cudaHostGetDevicePointer, (void** out, void* host, unsigned flags),
      return cuMemHostGetDevicePointer((CUdeviceptr*)out, host, flags))
 CALL(cudaDeviceGetDefaultMemPool, (cudaMemPool_t* pool, int device), return cuDeviceGetDefaultMemPool(pool, device))
 CALL(cudaDeviceGetMemPool, (cudaMemPool_t* pool, int device), return cuDeviceGetMemPool(pool, device))
+CALL(cudaDeviceSetMemPool, (int device, cudaMemPool_t pool), return cuDeviceSetMemPool(device, pool))
+CALL(cudaMemPoolCreate, (cudaMemPool_t* out, const cudaMemPoolProps* properties),
+     return cuMemPoolCreate(out, (const CUmemPoolProps*)properties))
+CALL(cudaMemPoolDestroy, (cudaMemPool_t pool), return cuMemPoolDestroy(pool))
+CALL(cudaMemPoolGetAttribute, (cudaMemPool_t pool, cudaMemPoolAttr which, void* value),
+     return cuMemPoolGetAttribute(pool, CUmemPool_attribute(which), value))
 CALL(cudaMemPoolSetAttribute, (cudaMemPool_t pool, cudaMemPoolAttr which, void* value),
      return cuMemPoolSetAttribute(pool, CUmemPool_attribute(which), value))
+CALL(cudaMemPoolSetAccess, (cudaMemPool_t pool, const cudaMemAccessDesc* grants, size_t count),
+     return cuMemPoolSetAccess(pool, (const CUmemAccessDesc*)grants, count))
+CALL(cudaMemPoolGetAccess, (cudaMemAccessFlags* flags, cudaMemPool_t pool, cudaMemLocation* location),
+     return cuMemPoolGetAccess((CUmemAccess_flags*)flags, pool, (CUmemLocation*)location))
 CALL(cudaMemPoolTrimTo, (cudaMemPool_t pool, size_t bytes), return cuMemPoolTrimTo(pool, bytes))
 CALL(cudaGetSymbolAddress, (void** out, const void* symbol), return variable_of(symbol, (CUdeviceptr*)out, nullptr))
 CALL(cudaGetSymbolSize, (size_t* out, const void* symbol), return variable_of(symbol, nullptr, out))
@@ -345,41 +399,38 @@ static int pointer_attributes(cudaPointerAttributes* out, const void* pointer) {
 }
 CALL(cudaPointerGetAttributes, (cudaPointerAttributes* out, const void* pointer), return pointer_attributes(out, pointer))
 
-// Copies. With unified addresses, the pointers tell the direction.
+// Copies and memsets
 
-STREAMED(cudaMemcpy, _ptds, (void* to, const void* from, size_t bytes, cudaMemcpyKind),
-         return copy_now(at(to), at(from), bytes, on(nullptr)))
-STREAMED(cudaMemcpyAsync, _ptsz, (void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t stream),
-         return cuMemcpyAsync(at(to), at(from), bytes, on(stream)))
+STREAMED(cudaMemcpy, _ptds, (void* to, const void* from, size_t bytes, cudaMemcpyKind kind),
+         return copy(to, from, bytes, kind, Form::plain, on(nullptr)))
+STREAMED(cudaMemcpyAsync, _ptsz, (void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream),
+         return copy(to, from, bytes, kind, Form::async, on(stream)))
 CALL(cudaMemcpyPeer, (void* to, int, const void* from, int, size_t bytes),
      return cuMemcpyPeer(at(to), nullptr, at(from), nullptr, bytes))
 CALL(cudaMemcpyPeerAsync, (void* to, int, const void* from, int, size_t bytes, cudaStream_t stream),
      return cuMemcpyPeerAsync(at(to), nullptr, at(from), nullptr, bytes, stream))
 STREAMED(cudaMemcpy2D, _ptds,
-         (void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height, cudaMemcpyKind),
-         CUDA_MEMCPY2D copy = plane(to, to_pitch, from, from_pitch, width, height);
-         if (!on(nullptr)) return cuMemcpy2D(&copy);
-         TRY(cuMemcpy2DAsync(&copy, on(nullptr))); return cuStreamSynchronize(on(nullptr)))
+         (void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height, cudaMemcpyKind kind),
+         return copy(to, to_pitch, from, from_pitch, width, height, kind, Form::plain, on(nullptr)))
 STREAMED(cudaMemcpy2DAsync, _ptsz,
-         (void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height, cudaMemcpyKind,
+         (void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height, cudaMemcpyKind kind,
           cudaStream_t stream),
-         CUDA_MEMCPY2D copy = plane(to, to_pitch, from, from_pitch, width, height);
-         return cuMemcpy2DAsync(&copy, on(stream)))
-STREAMED(cudaMemcpyToSymbol, _ptds, (const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind),
-         VARIABLE(symbol, offset, bytes); return copy_now(address, at(from), bytes, on(nullptr)))
-STREAMED(cudaMemcpyFromSymbol, _ptds, (void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind),
-         VARIABLE(symbol, offset, bytes); return copy_now(at(to), address, bytes, on(nullptr)))
+         return copy(to, to_pitch, from, from_pitch, width, height, kind, Form::async, on(stream)))
+STREAMED(cudaMemcpyToSymbol, _ptds, (const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind),
+         return copy_to_symbol(symbol, from, bytes, offset, kind, Form::plain, on(nullptr)))
+STREAMED(cudaMemcpyFromSymbol, _ptds, (void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind kind),
+         return copy_from_symbol(to, symbol, bytes, offset, kind, Form::plain, on(nullptr)))
 STREAMED(cudaMemcpyToSymbolAsync, _ptsz,
-         (const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind, cudaStream_t stream),
-         VARIABLE(symbol, offset, bytes); return cuMemcpyAsync(address, at(from), bytes, on(stream)))
+         (const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind, cudaStream_t stream),
+         return copy_to_symbol(symbol, from, bytes, offset, kind, Form::async, on(stream)))
 STREAMED(cudaMemcpyFromSymbolAsync, _ptsz,
-         (void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind, cudaStream_t stream),
-         VARIABLE(symbol, offset, bytes); return cuMemcpyAsync(at(to), address, bytes, on(stream)))
-STREAMED(cudaMemset, _ptds, (void* to, int value, size_t bytes), return cuMemsetD8Async(at(to), value, bytes, on(nullptr)))
+         (void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind kind, cudaStream_t stream),
+         return copy_from_symbol(to, symbol, bytes, offset, kind, Form::async, on(stream)))
+STREAMED(cudaMemset, _ptds, (void* to, int value, size_t bytes), return plain_memset(to, bytes, value, bytes, 1, on(nullptr)))
 STREAMED(cudaMemsetAsync, _ptsz, (void* to, int value, size_t bytes, cudaStream_t stream),
          return cuMemsetD8Async(at(to), value, bytes, on(stream)))
 STREAMED(cudaMemset2D, _ptds, (void* to, size_t pitch, int value, size_t width, size_t height),
-         return cuMemsetD2D8Async(at(to), pitch, value, width, height, on(nullptr)))
+         return plain_memset(to, pitch, value, width, height, on(nullptr)))
 STREAMED(cudaMemset2DAsync, _ptsz, (void* to, size_t pitch, int value, size_t width, size_t height, cudaStream_t stream),
          return cuMemsetD2D8Async(at(to), pitch, value, width, height, on(stream)))
 
@@ -400,6 +451,8 @@ STREAMED(cudaStreamIsCapturing, _ptsz, (cudaStream_t stream, cudaStreamCaptureSt
          return cuStreamIsCapturing(on(stream), (CUstreamCaptureStatus*)out))
 STREAMED(cudaLaunchHostFunc, _ptsz, (cudaStream_t stream, cudaHostFn_t function, void* data),
          return cuLaunchHostFunc(on(stream), function, data))
+STREAMED(cudaStreamAddCallback, _ptsz, (cudaStream_t stream, cudaStreamCallback_t callback, void* data, unsigned flags),
+         return cuStreamAddCallback(on(stream), (CUstreamCallback)callback, data, flags))
 #if CUDART_VERSION >= 12080
 STREAMED(cudaStreamGetDevice, _ptsz, (cudaStream_t stream, int* out), return cuStreamGetDevice(on(stream), out))
 STREAMED(cudaStreamGetId, _ptsz, (cudaStream_t stream, unsigned long long* out), return cuStreamGetId(on(stream), out))

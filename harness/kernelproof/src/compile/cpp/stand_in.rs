@@ -9,32 +9,31 @@ use object::{Object, ObjectSymbol};
 use regex::Regex;
 
 use super::Nvcc;
-use crate::base::files::{self, cache_folder, shown};
+use crate::base::files::{self, shown};
+use crate::base::flags::HOST_COMPILER;
 use crate::base::text::join;
 use crate::compile::cache;
+use crate::compile::inputs::{Stamp, now};
 
 const SOURCE: &str = include_str!("runtime.cpp");
 
-pub fn build(nvcc: &Nvcc) -> Result<PathBuf> {
-    let key = format!("{:?}", (env!("CARGO_PKG_VERSION"), nvcc, SOURCE));
-    let folder = cache_folder().join("runtimes").join(cache::hash(key.as_bytes()));
-    let soname = nvcc.runtime.file_name().unwrap_or_default().to_string_lossy();
-    let library = folder.join(&*soname);
-    let _alone = files::lock(&folder.join("lock"))?;
-    if library.exists() {
-        return Ok(library);
-    }
-    files::replace(&folder.join("runtime.cpp"), SOURCE)?;
-    files::replace(&folder.join("stubs.c"), stubs(nvcc)?)?;
-    files::replace(&folder.join("error_names.h"), error_names(nvcc)?)?;
-    let arguments = format!(
-        "-shared -cudart none --no-device-link -Xcompiler -fPIC -Xlinker -soname={soname},--default-symver,-Bsymbolic \
-         runtime.cpp stubs.c -o partial.so"
-    );
-    let arguments: Vec<String> = arguments.split_whitespace().map(str::to_owned).collect();
-    nvcc.run(&folder, &arguments).context("cannot build the virtual GPU's CUDA runtime")?;
-    fs::rename(folder.join("partial.so"), &library)?;
-    Ok(library)
+/// Of the launcher's `options`, only the choice of the host's compiler applies.
+pub fn build(nvcc: &Nvcc, options: &[String]) -> Result<PathBuf> {
+    let host_compiler = options.iter().rfind(|option| option.starts_with(HOST_COMPILER));
+    cache::cached((nvcc, SOURCE, host_compiler), |folder, trace| {
+        trace.add_lookup(nvcc.runtime.clone(), Stamp::of(&nvcc.runtime), now());
+        files::replace(&folder.join("runtime.cpp"), SOURCE)?;
+        files::replace(&folder.join("stubs.c"), stubs(nvcc)?)?;
+        files::replace(&folder.join("error_names.h"), error_names(nvcc)?)?;
+        let soname = nvcc.runtime.file_name().unwrap_or_default().to_string_lossy();
+        let linker = format!("-Xlinker=-soname={soname},--default-symver,-Bsymbolic");
+        let mut arguments = vec![linker, "runtime.cpp".to_owned(), "stubs.c".to_owned()];
+        arguments.extend(host_compiler.cloned());
+        let built = nvcc.build_library(folder, &arguments, trace);
+        let (_, scratch) = built.context("cannot build the virtual GPU's CUDA runtime")?;
+        let [library] = cache::store([(&soname, &fs::read(scratch.path().join("library.so"))?)], trace)?;
+        library.context("nvcc made an empty file")
+    })
 }
 
 /// A weak definition of each function that the real runtime exports.

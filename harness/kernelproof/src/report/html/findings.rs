@@ -1,4 +1,4 @@
-//! A card for each bug: what, where, on which devices, with what input, and how to see it again.
+//! Renders a card for each bug, with its findings, source lines, devices, input and replay command.
 
 use super::markup::{Html, tag, text};
 use super::{anchor, source, targets};
@@ -9,48 +9,48 @@ use crate::example::vars;
 use crate::report::Report;
 use crate::report::text::replay;
 
-/// `groups` are the first of the report's troubles.
+/// Each group holds the results that show one bug. A group's position is its anchor, so `groups` must be a prefix of
+/// [`Report::troubles`].
 pub fn cards(report: &Report, groups: &[Vec<&CaseResult>]) -> Option<Html> {
-    let card = |(group, number): (&Vec<&CaseResult>, usize)| {
-        let (first, others) = (group[0], &group[1..]);
-        let other = |result: &&CaseResult| Html::from_iter([tag("h4").text(result.target()), story(report, result)]);
-        let summary = tag("summary").text(format!("As found in {}", count(others.len(), "other job")));
-        tag("article").attr("id", anchor(number)).of([
-            tag("h3").text(&first.case),
-            targets(group),
-            story(report, first),
-            Html::from_iter(
-                (!others.is_empty()).then(|| tag("details").of([summary, others.iter().map(other).collect()])),
-            ),
-        ])
-    };
-    (!groups.is_empty()).then(|| groups.iter().zip(0..).map(card).collect())
+    (!groups.is_empty()).then(|| groups.iter().enumerate().map(|(number, group)| card(report, group, number)).collect())
 }
 
-fn story(report: &Report, result: &CaseResult) -> Html {
-    let reason = result.reason.iter().map(|reason| tag("pre").text(reason));
-    let examples = result.findings.chunk_by(|a, b| a.recipe == b.recipe).map(|group| {
-        group.iter().map(|one| finding(report, one)).chain([example(result, &group[0])]).collect::<Html>()
-    });
-    reason.chain(examples).collect()
+fn card(report: &Report, group: &[&CaseResult], number: usize) -> Html {
+    let (first, others) = (group[0], &group[1..]);
+    let mut parts = vec![tag("h3").text(&first.case), targets(group), findings_of(report, first)];
+    if !others.is_empty() {
+        let summary = tag("summary").text(format!("As found in {}", count(others.len(), "other job")));
+        let jobs = others.iter().flat_map(|result| [tag("h4").text(result.target()), findings_of(report, result)]);
+        parts.push(tag("details").of([summary, jobs.collect()]));
+    }
+    tag("article").attr("id", anchor(number)).of(parts)
+}
+
+/// Renders a result's findings, each example's followed by that example.
+fn findings_of(report: &Report, result: &CaseResult) -> Html {
+    let mut parts = Vec::from_iter(result.reason.iter().map(|reason| tag("pre").text(reason)));
+    for findings in result.findings.chunk_by(|a, b| a.recipe == b.recipe) {
+        parts.extend(findings.iter().map(|one| finding(report, one)));
+        parts.push(example(result, &findings[0]));
+    }
+    Html::from_iter(parts)
 }
 
 fn finding(report: &Report, finding: &Reported) -> Html {
-    let thread = finding.block.zip(finding.thread);
-    let thread = thread.map(|(block, thread)| format!(", block ({}) thread ({})", join(block, ","), join(thread, ",")));
-    let places = (finding.location.iter().map(|at| (format!("{at}{}", join(&thread, "")), at)))
-        .chain(finding.callers.iter().map(|at| (format!("called from {at}"), at)))
-        .chain(finding.other_location.iter().map(|at| (format!("and {at}"), at)));
-    Html::from_iter([
-        tag("p").class("message").of([tag("span").class("chip failed").text(finding.kind), text(&finding.message)]),
-        Html::from_iter(
-            (!finding.details.is_empty()).then(|| tag("pre").class("quiet").text(finding.details.join("\n"))),
-        ),
-        places
-            .map(|(caption, at)| tag("figure").of([tag("figcaption").text(caption), source::excerpt(report, at)]))
-            .collect(),
-        finding.map.iter().map(map).collect(),
-    ])
+    let kind = tag("span").class("chip failed").text(finding.kind);
+    let mut parts = vec![tag("p").class("message").of([kind, text(&finding.message)])];
+    if !finding.details.is_empty() {
+        parts.push(tag("pre").class("quiet").text(finding.details.join("\n")));
+    }
+    let thread = match (finding.block, finding.thread) {
+        (Some(block), Some(thread)) => format!(", block ({}) thread ({})", join(block, ","), join(thread, ",")),
+        _ => String::new(),
+    };
+    let excerpt = |at, caption| tag("figure").of([tag("figcaption").text(caption), source::excerpt(report, at)]);
+    parts.extend(finding.location.iter().map(|at| excerpt(at, format!("{at}{thread}"))));
+    parts.extend(finding.callers.iter().map(|at| excerpt(at, format!("called from {at}"))));
+    parts.extend(finding.other_location.iter().map(|at| excerpt(at, format!("and {at}"))));
+    parts.into_iter().chain(finding.map.iter().map(mismatch_map)).collect()
 }
 
 fn example(result: &CaseResult, finding: &Reported) -> Html {
@@ -69,8 +69,8 @@ fn example(result: &CaseResult, finding: &Reported) -> Html {
     tag("dl").of(rows.chain(replay.into_iter().flatten()))
 }
 
-/// The tensor as a picture.
-fn map(map: &MismatchMap) -> Html {
+/// Draws a tensor as a grid in which the wrong cells are filled.
+fn mismatch_map(map: &MismatchMap) -> Html {
     let (width, height) = (map.rows.iter().map(String::len).max().unwrap_or(0).max(1), map.rows.len().max(1));
     let cell = (640 / width).min(256 / height).clamp(4, 28);
     let mut wrong = String::new();
@@ -79,16 +79,10 @@ fn map(map: &MismatchMap) -> Html {
     }
     let grid = (0..=width).map(|x| format!("M{x} 0v{height}")).chain((0..=height).map(|y| format!("M0 {y}h{width}")));
     let caption = format!("where {}[{}] is wrong; its last dimension runs across", map.tensor, join(&map.shape, ", "));
-    let picture = tag("svg")
-        .class("map")
-        .attr("role", "img")
-        .attr("aria-label", &caption)
-        .attr("viewBox", format!("0 0 {width} {height}"))
-        .attr("width", width * cell)
-        .attr("height", height * cell)
-        .of([
-            tag("path").class("wrong").attr("d", wrong).text(""),
-            tag("path").class("grid").attr("d", String::from_iter(grid)).text(""),
-        ]);
+    let path = |class, outline: String| tag("path").class(class).attr("d", outline).text("");
+    let svg = tag("svg").class("map").attr("role", "img").attr("aria-label", &caption);
+    let svg = svg.attr("viewBox", format!("0 0 {width} {height}"));
+    let svg = svg.attr("width", width * cell).attr("height", height * cell);
+    let picture = svg.of([path("wrong", wrong), path("grid", grid.collect())]);
     tag("figure").of([tag("figcaption").text(caption), picture])
 }

@@ -1,4 +1,4 @@
-//! HTML that is safe by construction: text gets in only by being escaped, and tags and attribute names only as literals.
+//! Builds HTML that cannot be injected into: text is always escaped, and names of tags and attributes must be literals.
 
 use std::fmt::Display;
 
@@ -14,7 +14,7 @@ pub fn text(text: impl Display) -> Html {
 }
 
 impl Html {
-    /// Markup of our own, from the program's source.
+    /// Wraps markup from this program's source, without escaping it.
     pub fn literal(markup: &'static str) -> Html {
         Html(markup.to_owned())
     }
@@ -30,7 +30,7 @@ impl FromIterator<Html> for Html {
     }
 }
 
-/// An element that still takes attributes.
+/// An element under construction. [`Tag::of`] or [`Tag::text`] gives it its content and closes it.
 pub struct Tag {
     name: &'static str,
     attributes: String,

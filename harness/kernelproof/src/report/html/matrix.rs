@@ -9,8 +9,9 @@ use super::markup::{Html, Tag, tag, text};
 use crate::base::check::Check;
 use crate::base::finding::Kind;
 use crate::base::text::{count, join};
-use crate::engine::{CaseResult, Status};
+use crate::engine::CaseResult;
 use crate::example::vars;
+use crate::ledger::Status;
 use crate::report::{Report, grouped, word};
 
 pub struct Matrix<'r> {
@@ -145,6 +146,7 @@ fn tooltip(result: &CaseResult) -> String {
         result.reason.clone(),
         (!result.checks.is_empty()).then(|| format!("checked: {}", join(&result.checks, ", "))),
         result.largest.as_ref().map(|largest| format!("largest example: {}", vars::describe(&largest.vars))),
+        crate::report::text::compared(result),
         (result.rounds > 1).then(|| count(result.rounds, "round")),
     ];
     join(lines.into_iter().flatten(), "\n")

@@ -8,9 +8,10 @@ mod source;
 use markup::{Html, tag};
 use matrix::Matrix;
 
-use super::{Report, grouped, shows_a_bug, word};
+use super::{Report, ledger, shows_a_bug, word};
 use crate::base::text::{count, join};
-use crate::engine::{CaseResult, Profile};
+use crate::engine::CaseResult;
+use crate::ledger::Entry;
 
 const HEAD: &str = concat!(
     "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">",
@@ -23,10 +24,9 @@ const HEAD: &str = concat!(
 pub fn render(report: &Report) -> String {
     let (matrix, troubles) = (Matrix::new(report), report.troubles());
     let (failed, idle) = troubles.split_at(troubles.partition_point(|group| shows_a_bug(group[0])));
-    let how_run = match report.profile {
-        _ if report.results.iter().all(|result| !result.is_virtual) => "Every device is a real card.",
-        Profile::Ci => "On the virtual GPU, a kernel's PTX ran on the CPU, under that architecture's limits.",
-        _ => "On the virtual GPU, a kernel was compiled to a cubin for the architecture, and its PTX ran on the CPU.",
+    let how_run = match report.results.iter().any(|result| result.is_virtual) {
+        true => "On the virtual GPU, a kernel's PTX ran on the CPU, under that architecture's limits.",
+        false => "Every device is a real card.",
     };
     let gate = report.gate.as_ref().map(|verdict| tag("pre").text(verdict));
     let sections = [
@@ -34,7 +34,8 @@ pub fn render(report: &Report) -> String {
         ("results", "Results", how_run, Some(matrix.statuses(&troubles))),
         ("findings", "Findings", "Each with the smallest example that shows it.", findings::cards(report, failed)),
         ("not-run", "Not run", "These cases were not checked on these devices.", not_run(idle, failed.len())),
-        ("not-checked", "Not checked", "What the cases that ran left out, and other notes.", notes(report)),
+        ("not-checked", "Not checked", "What the cases that passed left out, and other notes.", notes(report)),
+        ("ledger", "Ledger", "Every check that each case owed, and what became of it.", ledgers(report)),
         (
             "error",
             "Error against allowance",
@@ -101,20 +102,40 @@ fn not_run(groups: &[Vec<&CaseResult>], first: usize) -> Option<Html> {
 }
 
 fn notes(report: &Report) -> Option<Html> {
-    let notes = report
-        .results
-        .iter()
-        .flat_map(|result| result.unchecked.iter().chain(&result.warnings).map(move |note| (result, note)));
-    let cases = grouped(notes, |(result, _)| &result.case);
-    let case = |(case, notes): (&&String, &Vec<(&CaseResult, &String)>)| {
-        let item = |(note, group): (&String, Vec<&(&CaseResult, &String)>)| {
-            let results: Vec<&CaseResult> = group.iter().map(|(result, _)| *result).collect();
-            tag("tr").of([tag("td").text(note), tag("td").of([targets(&results)])])
-        };
-        let table = tag("table").class("inner").of(grouped(notes, |(_, note)| *note).into_iter().map(item));
-        tag("tr").of([tag("th").text(case), tag("td").of([table])])
+    let mut rows = ledger::gaps(&report.results);
+    for result in &report.results {
+        let notes = rows.entry(result.case.clone()).or_default();
+        notes.extend(Vec::from_iter(result.warnings.iter().filter(|warning| !notes.contains(warning)).cloned()));
+    }
+    rows.retain(|_, lines| !lines.is_empty());
+    let row = |(which, lines): (&String, &Vec<String>)| {
+        let table = tag("table").class("inner").of(lines.iter().map(|line| tag("tr").of([tag("td").text(line)])));
+        tag("tr").of([tag("th").text(which), tag("td").of([table])])
     };
-    (!cases.is_empty()).then(|| tag("table").class("list").of(cases.iter().map(case)))
+    (!rows.is_empty()).then(|| tag("table").class("list").of(rows.iter().map(row)))
+}
+
+/// Each result's whole ledger, folded.
+fn ledgers(report: &Report) -> Option<Html> {
+    let row = |entry: &Entry| {
+        let (state, particulars) = ledger::describe(entry);
+        tag("tr").of([tag("th").text(entry.name()), tag("td").text(state), tag("td").text(particulars)])
+    };
+    let folded = |result: &CaseResult| {
+        let (all, not_done) = (result.ledger.entries(), ledger::not_done(result).count());
+        let title = format!(
+            "{} on {}: {} of {} done",
+            result.case,
+            result.target(),
+            all.len() - not_done,
+            count(all.len(), "check")
+        );
+        (!all.is_empty()).then(|| {
+            tag("details").of([tag("summary").text(title), tag("table").class("list").of(all.iter().map(row))])
+        })
+    };
+    let all = Vec::from_iter(report.results.iter().filter_map(folded));
+    (!all.is_empty()).then(|| tag("div").of(all))
 }
 
 /// A long list is folded.

@@ -4,26 +4,29 @@ use super::oracle::{Expected, Oracle};
 use super::rounding::{self, Probe};
 use super::rule::Rule;
 use super::{mismatch, truncation};
+use crate::base::check::Check;
 use crate::base::dtype::DType;
 use crate::base::finding::Finding;
 use crate::example::Example;
+use crate::ledger::{Cause, Entry};
 use crate::worker::device::{Data, Machine, Written};
 use crate::worker::launch::Window;
 use crate::worker::protocol::{Signal, Stop};
 
-/// Of one output's elements outside the plain allowance, so many of the worst get a closer look.
-const MOST_PROBES: usize = 1 << 15;
+/// Reruns of the reference are spent on at most this many of an output's elements, the worst first.
+const MAX_PROBES: usize = 1 << 15;
 
 #[derive(Default)]
 pub struct Comparison {
     pub findings: Vec<Finding>,
     pub error_share: f64,
-    pub unchecked: Vec<String>,
+    /// The errors that this comparison could not rule out.
+    pub gaps: Vec<Entry>,
 }
 
 /// `pairs` are the launcher's outputs and the reference's, both over the oracle's window.
 pub fn compare(oracle: &Oracle, pairs: &[(&Written, &Expected)]) -> Result<Comparison, Stop> {
-    let machine = oracle.bench.machine;
+    let machine = oracle.setup.machine;
     let mut comparison = Comparison::default();
     let (mut probes, mut unexamined, mut truncated) = (Vec::new(), Vec::new(), None);
     for (output, expected) in pairs {
@@ -39,7 +42,7 @@ pub fn compare(oracle: &Oracle, pairs: &[(&Written, &Expected)]) -> Result<Compa
         let mut own = rounding::probes(oracle, &rule, expected, &indices)?;
         own.iter_mut().zip(got).for_each(|(probe, bits)| probe.got = Some(rule.dtype.decode(bits)));
         own.sort_by(|a, b| b.error().total_cmp(&a.error()));
-        own.truncate(MOST_PROBES);
+        own.truncate(MAX_PROBES);
         unexamined.push((output.tensor, count - own.len() as u64));
         probes.append(&mut own);
     }
@@ -47,12 +50,16 @@ pub fn compare(oracle: &Oracle, pairs: &[(&Written, &Expected)]) -> Result<Compa
 
     let shares = probes.iter().filter(|probe| !probe.excused).map(|probe| probe.error() / probe.allowance());
     comparison.error_share = shares.filter(|share| share.is_finite()).fold(comparison.error_share, f64::max);
+    let gap = |subject: &str, why: &str| Entry::new(Check::Reference, subject, Cause::Tolerance.because(why));
     if unexamined.iter().any(|(_, count)| *count > 0) {
-        let note =
-            format!("some differences in large outputs: rounding was shown to explain only the {MOST_PROBES} worst");
-        comparison.unchecked.push(note);
+        let why = format!("rounding was shown to explain only the {MAX_PROBES} worst");
+        comparison.gaps.push(gap("some differences in large outputs", &why));
     }
-    comparison.unchecked.extend(probes.iter().find_map(Probe::doubt).map(str::to_owned));
+    if probes.iter().any(Probe::is_doubtful) {
+        let why = "some over 1/1024 were put down to a rounded mean or position";
+        comparison.gaps.push(gap("small errors in ill-conditioned examples", why));
+    }
+    comparison.gaps.extend(truncated.map(|(subject, why): (String, String)| gap(&subject, &why)));
     for (output, _) in pairs {
         let wrong: Vec<&Probe> =
             probes.iter().filter(|probe| probe.tensor == output.tensor && probe.is_wrong()).collect();
@@ -62,7 +69,6 @@ pub fn compare(oracle: &Oracle, pairs: &[(&Written, &Expected)]) -> Result<Compa
             comparison.findings.push(mismatch::describe(oracle, output, &wrong, more));
         }
     }
-    comparison.unchecked.extend(truncated);
     Ok(comparison)
 }
 
@@ -95,9 +101,9 @@ fn suspects(machine: &Machine, rule: &Rule, got: &Data, want: &Data, share: &mut
             } else if error > 0.0 {
                 *share = share.max(error / allowance);
             }
-            if worst.len() == 4 * MOST_PROBES {
-                worst.select_nth_unstable_by(MOST_PROBES, |a, b| b.0.total_cmp(&a.0));
-                worst.truncate(MOST_PROBES);
+            if worst.len() == 4 * MAX_PROBES {
+                worst.select_nth_unstable_by(MAX_PROBES, |a, b| b.0.total_cmp(&a.0));
+                worst.truncate(MAX_PROBES);
             }
         }
     }

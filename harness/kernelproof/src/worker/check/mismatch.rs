@@ -1,4 +1,4 @@
-//! Puts a mismatch into words: the worst elements, and the pattern of all.
+//! Describes a mismatch: its worst elements, and where in the tensor the wrong elements lie.
 
 use super::oracle::Oracle;
 use super::rounding::Probe;
@@ -6,14 +6,14 @@ use crate::base::finding::{Finding, Kind, MismatchMap};
 use crate::example::Tensor;
 use crate::worker::device::Written;
 
-/// `wrong` is in order of error, worst first. With `more`, others were not examined.
-pub fn describe(oracle: &Oracle, output: &Written, wrong: &[&Probe], more: bool) -> Finding {
+/// `wrong` is sorted by error, worst first. `has_unexamined` says that further elements may be wrong too.
+pub fn describe(oracle: &Oracle, output: &Written, wrong: &[&Probe], has_unexamined: bool) -> Finding {
     let tensor = &oracle.example.tensors[output.tensor];
     let start = oracle.window.parts[output.tensor].0.start;
     let mut indices: Vec<u64> = wrong.iter().map(|probe| start + probe.index).collect();
     indices.sort_unstable();
 
-    let line = |probe: &&Probe| {
+    let describe_element = |probe: &&Probe| {
         let [got, want] = [probe.got.unwrap_or(probe.want), probe.want].map(|value| tensor.dtype.shortest(value));
         let distance = match (probe.error(), probe.allowance()) {
             (f64::INFINITY, _) | (_, 0.0) => String::new(),
@@ -21,22 +21,23 @@ pub fn describe(oracle: &Oracle, output: &Written, wrong: &[&Probe], more: bool)
         };
         format!("{} is {got}, but the reference has {want}{distance}", tensor.element_name(start + probe.index))
     };
-    let mut details: Vec<String> = wrong.iter().skip(1).take(3).map(line).collect();
+    let mut details: Vec<String> = wrong.iter().skip(1).take(3).map(describe_element).collect();
     if tensor.len > 1 {
-        let partial = more || oracle.window.parts[output.tensor].0 != (0..tensor.len);
+        let partial = has_unexamined || oracle.window.parts[output.tensor].0 != (0..tensor.len);
         details.push(format!("{}{}", if partial { "at least " } else { "" }, extent(tensor, &indices, partial)));
     }
     let stored_at = output.address + tensor.position(start + wrong[0].index) * tensor.dtype.size() as u64;
     Finding {
         details,
-        site: oracle.bench.machine.last_store(stored_at).unwrap_or_default(),
+        site: oracle.setup.machine.last_store(stored_at).unwrap_or_default(),
         map: Some(map(tensor, &indices)),
         excess: wrong.iter().map(|probe| probe.error() / probe.allowance()).fold(1.0, f64::max).min(Finding::GLARING),
-        ..Finding::new(Kind::Mismatch, line(&wrong[0]))
+        ..Finding::new(Kind::Mismatch, describe_element(&wrong[0]))
     }
 }
 
-/// "3 of 130 elements: only the last 3". `indices` are sorted.
+/// Describes where the sorted `indices` lie, as in "3 of 130 elements: only the last 3". `partial` says that they may
+/// not be all.
 pub fn extent(tensor: &Tensor, indices: &[u64], partial: bool) -> String {
     let (count, first, last) = (indices.len() as u64, indices[0], indices[indices.len() - 1]);
     let row = tensor.shape.last().copied().unwrap_or(1);
@@ -56,6 +57,7 @@ pub fn extent(tensor: &Tensor, indices: &[u64], partial: bool) -> String {
     format!("{count} of {} elements: {pattern}", tensor.len)
 }
 
+/// Draws the tensor as at most 32 rows of 64 cells, in which `#` marks a cell that holds one of `indices`.
 pub fn map(tensor: &Tensor, indices: &[u64]) -> MismatchMap {
     let row = tensor.shape.last().copied().unwrap_or(1);
     let (width, height) = (row.min(64), (tensor.len / row).min(32));
@@ -63,9 +65,6 @@ pub fn map(tensor: &Tensor, indices: &[u64]) -> MismatchMap {
     for index in indices {
         cells[(index / row * height / (tensor.len / row)) as usize][(index % row * width / row) as usize] = '#';
     }
-    MismatchMap {
-        tensor: tensor.name.clone(),
-        shape: tensor.shape.clone(),
-        rows: cells.into_iter().map(String::from_iter).collect(),
-    }
+    let rows = cells.into_iter().map(String::from_iter).collect();
+    MismatchMap { tensor: tensor.name.clone(), shape: tensor.shape.clone(), rows }
 }

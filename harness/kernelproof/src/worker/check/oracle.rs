@@ -1,4 +1,4 @@
-//! Runs a reference, on the device or on the host, and gives its outputs in one form.
+//! Runs a case's reference, on the device or on the host, and returns its outputs in one form.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -6,33 +6,44 @@ use std::ops::Range;
 use crate::base::text::join;
 use crate::case::{Launcher, Role};
 use crate::example::{Example, Nudge, Step};
-use crate::worker::device::{Data, Purpose, Stage};
+use crate::worker::device::{Data, Purpose, StagedTensors};
 use crate::worker::launch::{self, Host, Returned, Window};
 use crate::worker::protocol::{REFERENCE_MARK, Stop};
-use crate::worker::run::Bench;
+use crate::worker::run::TaskSetup;
 
 pub struct Oracle<'a> {
-    pub bench: Bench<'a>,
+    pub setup: TaskSetup<'a>,
     pub example: &'a Example<'a>,
     pub window: &'a Window,
-    /// Spent so far, on the virtual GPU.
+    /// How many instructions the reference has executed so far, on a virtual device.
     pub instructions: Cell<u64>,
+    /// Whether a run in which the virtual GPU skips blocks will do.
+    pub in_part: bool,
 }
 
-/// One output, over the oracle's window.
+/// The reference's values for one output, over the oracle's window.
 pub struct Expected<'a> {
     pub tensor: usize,
     pub data: Data<'a>,
     pub magnitudes: Option<Vec<f64>>,
     pub unspecified: Vec<Range<u64>>,
+    /// The elements that a run in part has written.
+    pub stored: Vec<Range<u64>>,
+}
+
+impl<'a> Expected<'a> {
+    pub fn plain(tensor: usize, data: Data<'a>) -> Expected<'a> {
+        Expected { tensor, data, magnitudes: None, unspecified: Vec::new(), stored: Vec::new() }
+    }
 }
 
 impl<'a> Oracle<'a> {
-    pub fn new(bench: Bench<'a>, example: &'a Example<'a>, window: &'a Window) -> Oracle<'a> {
-        Oracle { bench, example, window, instructions: Cell::new(0) }
+    pub fn new(setup: TaskSetup<'a>, example: &'a Example<'a>, window: &'a Window) -> Oracle<'a> {
+        Oracle { setup, example, window, instructions: Cell::new(0), in_part: false }
     }
 
-    /// In order of tensor. A case with no reference gets its launcher's, which shows how they respond to a nudge.
+    /// Returns the outputs in the order of the example's tensors. A case with no reference runs its launcher instead,
+    /// which still shows how the outputs respond to a nudge.
     pub fn run(&self, nudge: Option<&Nudge>) -> Result<Vec<Expected<'a>>, Stop> {
         println!("{REFERENCE_MARK}");
         match &self.example.case.reference {
@@ -43,23 +54,33 @@ impl<'a> Oracle<'a> {
     }
 
     fn on_device(&self, launcher: &Launcher, steps: &[Step], nudge: Option<&Nudge>) -> Result<Vec<Expected<'a>>, Stop> {
-        let Bench { machine, registry, program, .. } = self.bench;
-        let mut stage = Stage::new(machine, self.example, Purpose::Reference(nudge))?;
-        self.bench.prepare(self.example, launcher, None)?;
-        let launched = launch::start(launcher, steps, &stage, program, registry);
-        let settled = stage.settle(launcher, launched.as_ref().map_or("it", |launched| &launched.what));
+        let TaskSetup { machine, registry, program, .. } = self.setup;
+        let mut staged = StagedTensors::new(machine, self.example, Purpose::Reference(nudge))?;
+        self.setup.prepare(self.example, launcher, None)?;
+        let launched = launch::start(launcher, steps, &staged, program, registry);
+        let settled = staged.settle(launcher, launched.as_ref().map_or("it", |launched| &launched.what));
         self.instructions.set(self.instructions.get() + settled.instructions);
         let failure = match (settled.stop, settled.findings.into_iter().next(), launched?.returned) {
-            (Some(Stop::OutOfTime), ..) => return Err(Stop::ReferenceOutOfTime),
+            (Some(Stop::OutOfTime { .. }), ..) => return Err(Stop::ReferenceOutOfTime),
             (Some(stop), ..) => return Err(stop),
             (_, Some(finding), _) | (_, _, Returned::Failed(finding)) => {
                 format!("{}{}", finding.message, join(finding.site.stack.last().map(|line| format!(" at {line}")), ""))
             }
             (_, _, Returned::Refused(reason)) => reason,
-            _ if settled.partial => return Err(Stop::ReferenceOutOfTime),
+            _ if settled.partial && !self.in_part => return Err(Stop::ReferenceOutOfTime),
             _ => {
-                let expected = |(tensor, data)| Expected { tensor, data, magnitudes: None, unspecified: Vec::new() };
-                return Ok(stage.into_outputs()?.into_iter().map(expected).collect());
+                let tensors = &self.example.tensors;
+                let stored = |at: usize| machine.stored_elements(staged.buffer(at).address, tensors[at].dtype);
+                let mut stored = Vec::from_iter((0..tensors.len()).filter(|_| self.in_part).map(stored));
+                let expected = |(at, data): (usize, Data<'a>)| {
+                    let (run, tensor) = (&self.window.parts[at].0, &tensors[at]);
+                    let data = if *run == (0..tensor.len) { data } else { data.run(tensor.dtype, run)? };
+                    Ok(Expected {
+                        stored: stored.get_mut(at).map(std::mem::take).unwrap_or_default(),
+                        ..Expected::plain(at, data)
+                    })
+                };
+                return staged.into_outputs()?.into_iter().map(expected).collect();
             }
         };
         Err(Stop::ReferenceFailed(failure))
@@ -67,40 +88,38 @@ impl<'a> Oracle<'a> {
 
     fn on_host(&self, reference: &Launcher, nudge: Option<&Nudge>) -> Result<Vec<Expected<'a>>, Stop> {
         let mut host = Host::new(self.example, self.window, nudge);
-        launch::compute(reference, &mut host, self.bench.registry)?;
+        launch::compute(reference, &mut host, self.setup.registry)?;
         let outputs = self.example.tensors.iter().enumerate().filter(|(_, tensor)| tensor.role.is_output());
-        let expected = outputs.map(|(position, tensor)| {
-            let (computed, run) =
-                (host.outputs.remove(&position).unwrap_or_default(), self.window.parts[position].0.clone());
-            let (dtype, len) = (tensor.dtype, (run.end - run.start) as usize);
-            let mut bytes = vec![0; len * dtype.size()];
-            match computed.values {
-                Some(values) => {
-                    let is_judged = nudge.is_none() && self.example.case.args[tensor.arg].unspecified.is_none();
-                    let mut judged = vec![true; if is_judged && !dtype.is_float() { len } else { 0 }];
-                    for run in &computed.unspecified {
-                        judged.iter_mut().take(run.end as usize).skip(run.start as usize).for_each(|own| *own = false);
-                    }
-                    if let Some(index) = (0..judged.len()).find(|index| judged[*index] && !values.fits(*index, dtype)) {
-                        let (element, value) = (tensor.element_name(run.start + index as u64), values.at(index));
-                        let cause = format!("it gives {element} = {value}, which {dtype} cannot hold");
-                        return Err(Stop::ReferenceFailed(format!(
-                            "{cause}; if the kernel wraps or saturates, it must too"
-                        )));
-                    }
-                    (0..len).for_each(|index| dtype.write(&mut bytes, index, dtype.encode(values.at(index))))
+        outputs.map(|(position, _)| self.take_host_output(&mut host, position, nudge)).collect()
+    }
+
+    /// Rounds what a host reference computed for one output to that output's dtype.
+    fn take_host_output(&self, host: &mut Host, position: usize, nudge: Option<&Nudge>) -> Result<Expected<'a>, Stop> {
+        let (tensor, range) = (&self.example.tensors[position], self.window.parts[position].0.clone());
+        let computed = host.outputs.remove(&position).unwrap_or_default();
+        let (magnitudes, unspecified) = (computed.magnitudes, computed.unspecified);
+        let (dtype, len) = (tensor.dtype, (range.end - range.start) as usize);
+        let mut bytes = vec![0; len * dtype.size()];
+        match computed.values {
+            Some(values) => {
+                // An integer that the dtype cannot hold is a mistake in the reference, unless it is never compared.
+                let is_compared = nudge.is_none() && self.example.case.args[tensor.arg].unspecified.is_none();
+                let mut must_fit = vec![true; if is_compared && !dtype.is_float() { len } else { 0 }];
+                for range in &unspecified {
+                    must_fit.iter_mut().take(range.end as usize).skip(range.start as usize).for_each(|f| *f = false);
                 }
-                None if tensor.role == Role::Inout => bytes = self.example.contents(tensor, run, nudge)?.into_owned(),
-                None if len == 0 || computed.unspecified.iter().any(|run| run.start == 0 && run.end >= len as u64) => {}
-                None => return Err(Stop::Error(format!("the reference gives no value for `{}`", tensor.name))),
+                if let Some(index) = (0..must_fit.len()).find(|index| must_fit[*index] && !values.fits(*index, dtype)) {
+                    let (element, value) = (tensor.element_name(range.start + index as u64), values.at(index));
+                    let cause = format!("it gives {element} = {value}, which {dtype} cannot hold");
+                    let advice = "if the kernel wraps or saturates, it must too";
+                    return Err(Stop::ReferenceFailed(format!("{cause}; {advice}")));
+                }
+                (0..len).for_each(|index| dtype.write(&mut bytes, index, dtype.encode(values.at(index))))
             }
-            Ok(Expected {
-                tensor: position,
-                data: Data::Host(bytes),
-                magnitudes: computed.magnitudes,
-                unspecified: computed.unspecified,
-            })
-        });
-        expected.collect()
+            None if tensor.role == Role::Inout => bytes = self.example.contents(tensor, range, nudge)?.into_owned(),
+            None if len == 0 || unspecified.iter().any(|range| range.start == 0 && range.end >= len as u64) => {}
+            None => return Err(Stop::Error(format!("the reference gives no value for `{}`", tensor.name))),
+        }
+        Ok(Expected { magnitudes, unspecified, ..Expected::plain(position, Data::Host(bytes)) })
     }
 }

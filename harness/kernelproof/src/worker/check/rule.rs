@@ -1,24 +1,29 @@
-//! The part of an element's allowance that needs no further run of the reference.
+//! The base allowance of an output's elements: the part that follows from its tolerance and shape alone, and needs no
+//! rerun of the reference.
 
 use crate::base::dtype::DType;
 use crate::base::number::Number;
 use crate::case::Tolerance;
-use crate::example::{Example, Sort, Tensor};
+use crate::example::Example;
 use crate::worker::device::Closeness;
 use crate::worker::launch::Window;
 
+/// How one output is compared with the reference.
 #[derive(Clone, Copy)]
 pub struct Rule {
     pub dtype: DType,
+    /// The bounds that a comparison on the device applies. For `ulps` they are tighter, and the host judges the rest.
     pub close: Closeness,
     ulps: Option<u64>,
-    /// Under the default tolerance: the precision of the arithmetic, and the relative error that it can build up.
+    /// Only the default tolerance and `{compute: T}` have this, and only their allowance is ever widened.
     pub rounding: Option<Rounding>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Rounding {
+    /// The precision of the kernel's arithmetic.
     pub epsilon: f64,
+    /// The relative error that the longest sum can build up, which `docs/tolerance.md` calls `g`.
     pub growth: f64,
 }
 
@@ -26,23 +31,20 @@ impl Rule {
     pub fn of(example: &Example, window: &Window, position: usize) -> Rule {
         let tensor = &example.tensors[position];
         let dtype = tensor.dtype;
-        let plain =
-            |relative, absolute| Rule { dtype, close: Closeness { relative, absolute }, ulps: None, rounding: None };
+        let near = |relative, absolute| Rule { close: Closeness { relative, absolute }, ..Rule::exact(dtype) };
         match tensor.tolerance {
             Tolerance::Exact => Rule::exact(dtype),
-            Tolerance::Near { rtol, atol } => plain(rtol, atol),
-            Tolerance::Ulp(ulps) => Rule { ulps: Some(ulps), ..plain(ulps as f64 * dtype.epsilon() / 4.0, 0.0) },
+            Tolerance::Near { rtol, atol } => near(rtol, atol),
+            Tolerance::Ulp(ulps) => Rule { ulps: Some(ulps), ..near(ulps as f64 * dtype.epsilon() / 4.0, 0.0) },
             Tolerance::Rounding(compute) => {
-                let usual = if dtype == DType::F64 { DType::F64 } else { DType::F32 };
-                let epsilon = compute.filter(|compute| compute.is_float()).unwrap_or(usual).epsilon();
+                let default = if dtype == DType::F64 { DType::F64 } else { DType::F32 };
+                let epsilon = compute.filter(|compute| compute.is_float()).unwrap_or(default).epsilon();
                 let terms = reduction_length(example, window, position) as f64;
-                // Past the cap, the sum has lost too much to be called right.
+                // A sum with a larger error than the cap has lost too much precision to be called right.
                 let growth = ((8.0 + terms / 2.0) * epsilon).min((32.0 * epsilon).max(1.0 / 64.0));
-                let least = if dtype.is_float() { dtype.least() } else { 0.0 };
-                Rule {
-                    rounding: Some(Rounding { epsilon, growth }),
-                    ..plain(2.0 * dtype.epsilon() + growth, 2.0 * least)
-                }
+                let subnormal = if dtype.is_float() { dtype.least() } else { 0.0 };
+                let base = near(2.0 * dtype.epsilon() + growth, 2.0 * subnormal);
+                Rule { rounding: Some(Rounding { epsilon, growth }), ..base }
             }
         }
     }
@@ -68,8 +70,8 @@ impl Rule {
         }
     }
 
-    /// Infinite if one of them is NaN or infinite and the other is not. Under the default tolerance an infinity counts
-    /// as the first value past the largest, since rounding may tip a result over that edge.
+    /// Returns the distance between two values, which is infinite if only one of them is finite. Under the default
+    /// tolerance an infinite result counts as the first value past the largest, since rounding may cause the overflow.
     #[inline]
     pub fn error(&self, got: Number, want: Number) -> f64 {
         let (got, want) = match (got, want) {
@@ -86,77 +88,18 @@ impl Rule {
     }
 }
 
-/// How many terms one element may sum. That is at most the largest input; when that is large, the longest dimension or
-/// the inputs for each output say more.
+/// Estimates how many terms one element of an output may sum. The size of the largest input is a bound; for a large
+/// input, its longest dimension or its elements for each output element are closer.
 fn reduction_length(example: &Example, window: &Window, position: usize) -> u64 {
     let len = |position: usize| window.parts[position].0.end - window.parts[position].0.start;
     let member = example.tensors[position].member;
     let mut longest = 0;
     for arg in example.case.args.iter().filter(|arg| arg.role.is_input()) {
         let all = example.span(&arg.name).unwrap_or_default();
-        let feeding = example.find(&arg.name, member).map_or(all, |own| own..own + 1);
-        let total: u64 = feeding.clone().map(len).sum();
-        let dimension = feeding.flat_map(|input| &window.parts[input].1).max().copied().unwrap_or(0);
+        let inputs = example.find(&arg.name, member).map_or(all, |input| input..input + 1);
+        let total: u64 = inputs.clone().map(len).sum();
+        let dimension = inputs.flat_map(|input| &window.parts[input].1).max().copied().unwrap_or(0);
         longest = longest.max(total.min(dimension.max(total / len(position).max(1)).max(4096)));
     }
     longest
-}
-
-/// The scale, at most 1, of the numbers that enter the arithmetic. Cancellation against a constant, as in
-/// `1 + tanh(x)`, leaves an error of a few units in the last place of this.
-pub fn unit(example: &Example) -> f64 {
-    reach(example).unwrap_or(1.0).min(1.0)
-}
-
-/// About the largest magnitude among the float inputs, if there are any.
-pub fn reach(example: &Example) -> Option<f64> {
-    let of_tensor = |tensor: &Tensor| match tensor.elements.domain.sort {
-        Sort::Normal => tensor.elements.domain.high.float(),
-        _ => {
-            let sample = (0..tensor.len).step_by((tensor.len as usize).div_ceil(4096).max(1));
-            let values = sample.map(|index| tensor.dtype.decode(tensor.elements.at(index, None)).float().abs());
-            values.filter(|value| value.is_finite()).fold(0.0, f64::max)
-        }
-    };
-    let floats = example.tensors.iter().filter(|tensor| tensor.role.is_input() && tensor.elements.is_continuous());
-    floats.map(of_tensor).reduce(f64::max)
-}
-
-/// How far rounding to f32 can move a position along the longest dimension, and so what share of a neighbour it can mix in.
-pub fn displacement(example: &Example) -> f64 {
-    let longest = example.tensors.iter().flat_map(|tensor| &tensor.shape).max().copied().unwrap_or(0);
-    4.0 * DType::F32.epsilon() * longest as f64
-}
-
-/// How many times its own size the rounding error of a mean can become, once it is set against the spread of the values.
-///
-/// Moving the inputs does not reveal this. Two numbers normalise to 1 and -1 whatever they are, and yet the error of
-/// their mean is divided by their distance.
-pub fn amplification(example: &Example) -> f64 {
-    /// Past so many elements, the worst line is estimated.
-    const MOST: u64 = 1 << 20;
-    let of_tensor = |tensor: &Tensor| {
-        let contents = (tensor.len <= MOST).then(|| example.contents(tensor, 0..tensor.len, None).ok()).flatten();
-        let Some(bytes) = contents else {
-            let shortest = tensor.shape.iter().copied().filter(|size| *size > 1).min().unwrap_or(2);
-            return 16.0 * (tensor.len.min(MOST) as f64).powf(1.0 / (shortest - 1) as f64);
-        };
-        let value = |index: u64| tensor.dtype.decode(tensor.dtype.read(&bytes, index as usize)).float();
-        let of_line = |start: u64, step: u64, len: u64| {
-            let line = || (0..len).map(|position| value(start + position * step));
-            let mean = line().sum::<f64>() / len as f64;
-            let deviation = (line().map(|value| (value - mean).powi(2)).sum::<f64>() / len as f64).sqrt();
-            let is_spread = line().any(|other| other != value(start)) && deviation.is_normal();
-            if is_spread { (2.0 + len.min(4096) as f64 / 8.0) * mean.abs() / deviation } else { 0.0 }
-        };
-        let (mut worst, mut step) = (of_line(0, 1, tensor.len), 1);
-        for &size in tensor.shape.iter().rev().filter(|size| **size > 1 && **size < tensor.len) {
-            let starts = (0..tensor.len / size).map(|line| line / step * step * size + line % step);
-            worst = starts.map(|start| of_line(start, step, size)).fold(worst, f64::max);
-            step *= size;
-        }
-        worst
-    };
-    let floats = example.tensors.iter().filter(|tensor| tensor.can_vary() && tensor.elements.is_continuous());
-    floats.map(of_tensor).fold(0.0, f64::max)
 }

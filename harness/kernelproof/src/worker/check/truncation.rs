@@ -10,10 +10,11 @@ use crate::example::Tensor;
 const EVIDENCE: usize = 64;
 
 /// Truncation makes half the elements one step too small, and none too large. Arithmetic in f32 moves few, both ways.
-/// But a factor that was rounded to 16 bits can do the same, so this gives a note and no finding.
-pub fn find(tensor: &Tensor, rule: &Rule, got: &[u8], want: &[u8]) -> Option<String> {
+/// But a factor that was rounded to 16 bits can do the same, so this is no finding. It gives the subject and the
+/// reason of a ledger entry.
+pub fn find(tensor: &Tensor, rule: &Rule, got: &[u8], want: &[u8]) -> Option<(String, String)> {
     let is_rounded_once = rule.rounding.is_some_and(|rounding| rounding.epsilon <= DType::F32.epsilon());
-    if !is_rounded_once || !matches!(rule.dtype, DType::F16 | DType::BF16) {
+    if !is_rounded_once || rule.dtype.epsilon() <= DType::F32.epsilon() {
         return None;
     }
     let (mut smaller, mut others, mut values) = (0, 0, HashSet::new());
@@ -31,9 +32,10 @@ pub fn find(tensor: &Tensor, rule: &Rule, got: &[u8], want: &[u8]) -> Option<Str
     }
     (values.len() >= EVIDENCE && smaller >= len / 4 && others <= smaller / 32).then(|| {
         let (name, dtype) = (&tensor.name, rule.dtype);
-        format!(
-            "the rounding of `{name}`: {smaller} of {len} elements are one step nearer to zero than the reference's, as if \
-             truncated to {dtype} or scaled by a rounded factor; `tolerance: exact` would fail them"
-        )
+        let why = format!(
+            "{smaller} of {len} elements are one step nearer to zero than the reference's, as if truncated to {dtype} or \
+             scaled by a rounded factor; `tolerance: exact` would fail them"
+        );
+        (format!("the rounding of `{name}`"), why)
     })
 }

@@ -1,4 +1,5 @@
-//! Output elements that may hold anything. They are set to zero on both sides, and so pass every later check.
+//! Finds the output elements that may hold anything. They are zeroed in the launcher's and the reference's outputs, and
+//! so pass every later check.
 
 use std::ops::Range;
 
@@ -8,13 +9,13 @@ use crate::example::Example;
 use crate::expr::{Invalid, Measure, Scope, Tensors, Value};
 use crate::worker::device::{Data, Written};
 
-/// The tensors after a launch.
-struct After<'a> {
+/// Lets a condition read what the launcher wrote, such as a count of the valid elements.
+struct AfterLaunch<'a> {
     example: &'a Example<'a>,
     outputs: &'a [Written<'a>],
 }
 
-impl Tensors for After<'_> {
+impl Tensors for AfterLaunch<'_> {
     fn measure(&self, name: &str, member: Option<usize>, measure: Measure, dim: i64) -> Result<i64, String> {
         self.example.measure(name, member, measure, dim)
     }
@@ -32,35 +33,32 @@ impl Tensors for After<'_> {
     }
 }
 
-/// For each output, the elements for which its `unspecified` holds.
+/// Lists, for each output, the ranges of elements for which its `unspecified` condition holds.
 pub fn unspecified(example: &Example, outputs: &[Written]) -> Result<Vec<Vec<Range<u64>>>, Invalid> {
-    let after = After { example, outputs };
-    let of = |output: &Written| {
+    let after = AfterLaunch { example, outputs };
+    let ranges_of = |output: &Written| {
         let tensor = &example.tensors[output.tensor];
         let Some(condition) = &example.case.args[tensor.arg].unspecified else { return Ok(Vec::new()) };
-        let mut runs: Vec<Range<u64>> = Vec::new();
+        let mut ranges: Vec<Range<u64>> = Vec::new();
+        let scope = Scope { member: tensor.member, tensors: Some(&after), ..example.scope() };
         for index in 0..tensor.len {
-            let scope = Scope {
-                member: tensor.member,
-                index: &tensor.coordinates(index),
-                tensors: Some(&after),
-                ..example.scope()
-            };
-            match (scope.get(condition, Value::truth)?, runs.last_mut()) {
-                (true, Some(run)) if run.end == index => run.end += 1,
-                (true, _) => runs.push(index..index + 1),
+            let scope = Scope { index: &tensor.coordinates(index), ..scope };
+            match (scope.get(condition, Value::truth)?, ranges.last_mut()) {
+                (true, Some(range)) if range.end == index => range.end += 1,
+                (true, _) => ranges.push(index..index + 1),
                 (false, _) => {}
             }
         }
-        Ok(runs)
+        Ok(ranges)
     };
-    outputs.iter().map(of).collect()
+    outputs.iter().map(ranges_of).collect()
 }
 
-pub fn blank(data: &mut Data, dtype: DType, runs: &[Range<u64>]) {
+/// Zeroes the given ranges of elements, if the data is on the host.
+pub fn blank(data: &mut Data, dtype: DType, ranges: &[Range<u64>]) {
     if let Data::Host(bytes) = data {
         let end = bytes.len();
         let at = |index: u64| (index as usize).saturating_mul(dtype.size()).min(end);
-        runs.iter().filter(|run| !run.is_empty()).for_each(|run| bytes[at(run.start)..at(run.end)].fill(0));
+        ranges.iter().filter(|range| !range.is_empty()).for_each(|range| bytes[at(range.start)..at(range.end)].fill(0));
     }
 }

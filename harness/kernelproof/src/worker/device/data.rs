@@ -15,14 +15,14 @@ pub enum Data<'m> {
 
 /// What a launch left in one output.
 pub struct Written<'m> {
-    /// Its position among the example's tensors.
+    /// The output's position among the example's tensors.
     pub tensor: usize,
     pub data: Data<'m>,
-    /// Where its first element was.
+    /// The device address of the first element.
     pub address: u64,
     /// The bits that an element has if nothing wrote it.
     pub poison: u64,
-    /// Keeps the memory, about which the virtual GPU can still be asked.
+    /// This keeps the memory alive, so that the virtual GPU can still say which line stored to it.
     pub _buffer: Option<Buffer<'m>>,
 }
 
@@ -35,7 +35,7 @@ impl Data<'_> {
         }
     }
 
-    /// A run of elements, on the host.
+    /// Copies a range of elements to the host.
     pub fn run(&self, dtype: DType, run: &Range<u64>) -> Result<Data<'static>, Stop> {
         let (start, len) = (run.start as usize * dtype.size(), (run.end - run.start) as usize * dtype.size());
         Ok(Data::Host(match self {
@@ -44,13 +44,13 @@ impl Data<'_> {
         }))
     }
 
-    /// The indices of the elements that have these bits. Of those on the device, only the first.
+    /// The indices of the elements that have these bits. On the device, only the first is found.
     pub fn find(&self, machine: &Machine, dtype: DType, bits: u64) -> Result<Vec<u64>, Stop> {
         match self {
             Data::Host(bytes) => Ok(dtype.search(bytes, bits, true)),
-            Data::Device(buffer) => Ok(Vec::from_iter(
-                machine.support()?.search(buffer, dtype, &Pattern::constant(bits), true)?.map(|found| found.1),
-            )),
+            Data::Device(buffer) => {
+                Ok(Vec::from_iter(machine.support()?.search(buffer, dtype, &Pattern::constant(bits), true)?))
+            }
         }
     }
 }

@@ -1,43 +1,48 @@
-//! Memory that a launcher's own library asks for: a fenced block for each request, so that no pool hides an overrun.
+//! The allocator that replaces PyTorch's and CuPy's, whose pools would hide an overrun or a use after free.
 //!
-//! Libraries call from any thread, so this shares nothing with the [`Machine`].
+//! Each request gets a poisoned block of its own, between guard pages. A free is ordered like `cudaFree`: work that was
+//! queued before it may use the block, on any stream, so the free waits for the devices and then unmaps the block.
+//!
+//! Libraries call from any thread, so this shares nothing with the [`Machine`](super::Machine).
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::{DriverError, result, sys};
 
-use super::Machine;
-use super::buffer::GUARD;
-use super::fence::{Pool, Slot};
+use super::StagedTensors;
+use super::buffer::{Backing, GUARD_BYTES};
+use super::guard_pages::Pool;
+use super::spares::Allocation;
 use crate::base::check::Tool;
+use crate::base::dtype::DType;
 use crate::base::finding::{Finding, Kind};
-use crate::base::text::{bytes, count};
+use crate::base::text::{bytes, count, past_end};
 use crate::worker::protocol::Environment;
 
-/// What `cudaMalloc` promises.
+/// The alignment that `cudaMalloc` promises.
 const ALIGN: u64 = 256;
-/// Freed blocks wait for the device to be idle. Past so many of them, or so many bytes, an allocation waits for that.
-const MOST_FREED: (usize, u64) = (128, 1 << 30);
+/// No device has this much memory, so a larger request is the launcher's mistake, such as a size that overflowed.
+const MAX_REQUEST: u64 = 1 << 44;
+/// Deferred frees are carried out early if they pass either of these limits.
+const MAX_FREED_BLOCKS: usize = 128;
+const MAX_FREED_BYTES: u64 = 1 << 30;
 
-static HEAP: Mutex<Heap> = Mutex::new(Heap {
-    environment: Environment::Native,
-    poison: [0; 8],
-    pools: BTreeMap::new(),
-    live: BTreeMap::new(),
-    freed: Vec::new(),
-    account: Account { overrun: None, starved: false },
-});
-
+#[derive(Default)]
 struct Heap {
-    environment: Environment,
+    /// Without these, a sanitizer or the virtual GPU watches the blocks.
+    uses_guard_pages: bool,
+    /// Poison would count as written for initcheck.
+    skips_poison: bool,
+    /// Waiting for the devices would spoil a test of streams or a timing, so then frees wait for the end of the call.
+    defers_frees: bool,
     poison: [u8; 8],
-    /// By device.
+    /// The pool of each device that has been used.
     pools: BTreeMap<i32, Pool>,
-    /// By address.
+    /// The blocks in use, by address.
     live: BTreeMap<u64, Block>,
     freed: Vec<Block>,
-    account: Account,
+    report: Report,
 }
 
 struct Block {
@@ -46,50 +51,59 @@ struct Block {
     bytes: u64,
     guards: [u64; 2],
     poison: [u8; 8],
-    /// `None` for a plain allocation.
-    slot: Option<Slot>,
+    backing: Backing,
 }
 
-/// What became of the blocks since [`begin`].
+/// What happened to the heap during one call of a launcher.
 #[derive(Default)]
-pub struct Account {
+pub struct Report {
     pub overrun: Option<Finding>,
-    /// Whether a request could not be met.
-    pub starved: bool,
+    /// Whether a plausible request failed for lack of memory.
+    pub ran_out: bool,
 }
 
 fn heap() -> MutexGuard<'static, Heap> {
+    static HEAP: LazyLock<Mutex<Heap>> = LazyLock::new(Mutex::default);
     HEAP.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// New blocks are filled with `poison`, repeated.
-pub fn begin(machine: &Machine, poison: [u8; 8]) {
-    let mut heap = heap();
-    (heap.environment, heap.poison, heap.account) = (machine.environment.clone(), poison, Account::default());
+/// Prepares for a call of a launcher. New blocks are filled with the poison of `dtype`.
+pub fn begin(staged: &StagedTensors, dtype: DType) {
+    let (mut heap, environment) = (heap(), &staged.machine.environment);
+    heap.uses_guard_pages = *environment == Environment::Native;
+    heap.skips_poison = *environment == Environment::Sanitizer(Tool::Initcheck);
+    heap.defers_frees = staged.example.recipe.conditions.late || !staged.is_for_launch;
+    heap.poison = std::array::from_fn(|at| staged.poison(dtype).to_le_bytes()[at % dtype.size()]);
+    heap.report = Report::default();
 }
 
-/// Waits for the devices, and looks at the guards of every block.
-pub fn end() -> Account {
+/// Waits for the devices, and checks the guard bytes of every block.
+pub fn end() -> Report {
     let mut heap = heap();
-    // An error here is a fault of the launcher's, which is reported when it is waited for.
-    if heap.reclaim().is_ok() && heap.account.overrun.is_none() {
-        heap.account.overrun = heap.live.values().find_map(|block| on_device(block.device, || block.overrun()).ok()?);
+    // Here and below, a failed wait means a fault in a kernel, which is reported when the worker itself waits.
+    if heap.release_freed().is_ok() && heap.report.overrun.is_none() {
+        heap.report.overrun = heap.live.values().find_map(|block| on_device(block.device, || block.overrun()).ok()?);
     }
-    std::mem::take(&mut heap.account)
+    // Python's garbage collector may free a block while another case runs.
+    heap.defers_frees = true;
+    std::mem::take(&mut heap.report)
 }
 
 /// Has the signature of a PyTorch allocator. Gives 0 for no bytes, and where there is no memory.
-pub extern "C" fn allocate(bytes: u64, device: i32, stream: sys::CUstream) -> u64 {
-    if bytes == 0 {
+///
+/// # Safety
+/// `stream` is null or a live stream.
+pub unsafe extern "C" fn allocate(bytes: u64, device: i32, stream: sys::CUstream) -> u64 {
+    if bytes == 0 || bytes > MAX_REQUEST {
         return 0;
     }
     let mut heap = heap();
-    let (most_blocks, most_bytes) = MOST_FREED;
-    if heap.freed.len() > most_blocks || heap.freed.iter().map(|block| block.bytes).sum::<u64>() > most_bytes {
-        let _ = heap.reclaim();
+    let freed_bytes: u64 = heap.freed.iter().map(|block| block.bytes).sum();
+    if heap.freed.len() > MAX_FREED_BLOCKS || freed_bytes > MAX_FREED_BYTES {
+        let _ = heap.release_freed();
     }
-    on_device(device, || heap.place(bytes, device, stream)).unwrap_or_else(|error| {
-        heap.account.starved |= error.0 == sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY;
+    on_device(device, || heap.new_block(bytes, device, stream)).unwrap_or_else(|error| {
+        heap.report.ran_out |= error.0 == sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY;
         0
     })
 }
@@ -97,44 +111,41 @@ pub extern "C" fn allocate(bytes: u64, device: i32, stream: sys::CUstream) -> u6
 /// Has the signature of a PyTorch allocator.
 pub extern "C" fn free(address: u64, _bytes: u64, _device: i32, _stream: sys::CUstream) {
     let mut heap = heap();
-    let block = heap.live.remove(&address);
-    heap.freed.extend(block);
+    let Some(block) = heap.live.remove(&address) else { return };
+    heap.freed.push(block);
+    if !heap.defers_frees {
+        let _ = heap.release_freed();
+    }
 }
 
 impl Heap {
-    fn place(&mut self, bytes: u64, device: i32, stream: sys::CUstream) -> Result<u64, DriverError> {
-        if bytes > 1 << 48 {
-            return Err(DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY));
-        }
+    fn new_block(&mut self, bytes: u64, device: i32, stream: sys::CUstream) -> Result<u64, DriverError> {
         let (pool, padded) = (self.pools.entry(device).or_default(), bytes.next_multiple_of(ALIGN));
-        let is_native = self.environment == Environment::Native;
-        let slot = if is_native { pool.take(result::device::get(device)?, GUARD + padded)? } else { None };
-        let (address, guards) = match &slot {
-            Some(slot) => (slot.start + slot.bytes - padded, [GUARD, padded - bytes]),
-            None => {
-                let guard = if is_native { GUARD } else { 0 };
-                // SAFETY: the host never reads the memory but through the driver.
-                (unsafe { result::malloc_sync((guard + bytes + guard) as usize) }? + guard, [guard; 2])
-            }
+        let guard = if self.uses_guard_pages { GUARD_BYTES } else { 0 };
+        let slot = if self.uses_guard_pages { pool.take(result::device::get(device)?, guard + padded)? } else { None };
+        let in_plain = |plain: Allocation| (plain.address() + guard, [guard; 2], Backing::Plain(plain));
+        let (address, guards, backing) = match slot {
+            Some(slot) => (slot.range().end - padded, [guard, padded - bytes], Backing::Guarded(slot)),
+            None => in_plain(Allocation::new(guard + bytes + guard)?),
         };
-        let block = Block { device, address, bytes, guards, poison: self.poison, slot };
-        // Poison would count as written for initcheck.
-        if self.environment != Environment::Sanitizer(Tool::Initcheck) {
+        let block = Block { device, address, bytes, guards, poison: self.poison, backing };
+        if !self.skips_poison {
             block.fill(stream)?;
         }
         self.live.insert(address, block);
         Ok(address)
     }
 
-    fn reclaim(&mut self) -> Result<(), DriverError> {
+    fn release_freed(&mut self) -> Result<(), DriverError> {
         self.pools.keys().try_for_each(|device| on_device(*device, result::ctx::synchronize))?;
         for block in std::mem::take(&mut self.freed) {
+            let pool = self.pools.entry(block.device).or_default();
             on_device(block.device, || {
-                self.account.overrun = self.account.overrun.take().or(block.overrun()?);
-                match block.slot {
-                    Some(slot) => self.pools.entry(block.device).or_default().give_back(slot),
-                    // SAFETY: the allocation is this block's own, and the devices are idle.
-                    None => unsafe { result::free_sync(block.address - block.guards[0]) }?,
+                self.report.overrun = self.report.overrun.take().or(block.overrun()?);
+                match block.backing {
+                    Backing::Guarded(slot) if self.defers_frees => pool.give_back(slot),
+                    Backing::Guarded(slot) => pool.quarantine(slot),
+                    plain => drop(plain),
                 }
                 Ok(())
             })?;
@@ -144,12 +155,12 @@ impl Heap {
 }
 
 impl Block {
-    /// Poisons it and its guards.
+    /// Poisons the block and its guard bytes.
     fn fill(&self, stream: sys::CUstream) -> Result<(), DriverError> {
         let (start, len) = (self.address - self.guards[0], (self.guards[0] + self.bytes + self.guards[1]) as usize);
         let both = u64::from_le_bytes(self.poison);
         let (low, high) = (both as u32, (both >> 32) as u32);
-        // SAFETY: every range lies inside the block and its guards.
+        // SAFETY: every range lies inside the block and its guards, and the caller of `allocate` vouches for the stream.
         unsafe {
             sys::cuMemsetD32Async(start, high, len / 4, stream).result()?;
             if low != high && len >= 4 {
@@ -160,6 +171,7 @@ impl Block {
         }
     }
 
+    /// Finds a write to the guard bytes.
     fn overrun(&self) -> Result<Option<Finding>, DriverError> {
         let changed = |start: u64, len: u64| -> Result<Vec<u64>, DriverError> {
             let mut now = vec![0u8; len as usize];
@@ -170,18 +182,14 @@ impl Block {
             Ok((0..len).filter(|at| now[*at as usize] != self.poison[(start + at) as usize % 8]).collect())
         };
         let [lead, trail] = self.guards;
-        let place = match changed(self.address + self.bytes, trail)?.first() {
-            Some(first) => Some(format!("{} past the end of", count(first, "byte"))),
-            None => {
-                changed(self.address - lead, lead)?.last().map(|last| format!("{} before", count(lead - last, "byte")))
-            }
-        };
+        let before = changed(self.address - lead, lead)?.pop().map(|last| count(lead - last, "byte") + " before");
+        let place = changed(self.address + self.bytes, trail)?.first().copied().map(past_end).or(before);
         let message = |place| format!("write {place} an allocation of {} that the launcher made", bytes(self.bytes));
         Ok(place.map(|place| Finding::new(Kind::OutOfBounds, message(place))))
     }
 }
 
-/// With the device's primary context current, and afterwards whichever was.
+/// Does `work` with the device's primary context current, and then restores the context that was.
 fn on_device<T>(ordinal: i32, work: impl FnOnce() -> Result<T, DriverError>) -> Result<T, DriverError> {
     // SAFETY: the device is the driver's own, and its context, which is never released, is popped as it was pushed.
     unsafe {

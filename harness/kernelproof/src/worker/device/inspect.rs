@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use kernelproof_vgpu as vgpu;
 
-use super::stage::{Placed, Stage, gaps};
-use super::support::Pattern;
+use super::staged::{Placed, StagedTensors, gaps};
 use super::{Buffer, Data, Settled, Written};
 use crate::base::finding::{Finding, Kind};
 use crate::base::text::{count, past_end};
@@ -13,19 +12,19 @@ use crate::case::{Launcher, Role};
 use crate::example::Tensor;
 use crate::worker::protocol::{Environment, Stop};
 
-impl<'m> Stage<'m, '_> {
-    /// As [`Machine::settle`](super::Machine::settle), for the work of `launcher`.
+impl<'m> StagedTensors<'m, '_> {
+    /// Waits for the work of `launcher`, as [`Machine::settle`](super::Machine::settle) does.
     pub fn settle(&mut self, launcher: &Launcher, what: &str) -> Settled {
         // Inline launches are all on one stream, so one wait serves for them and for the fetch.
         let is_on_first_stream = matches!(launcher, Launcher::Inline(_))
             && self.machine.environment == Environment::Native
             && self.example.recipe.conditions.data_device == 0;
-        // A fault stays with its context, so one that the fetch meets is met again.
+        // A fault is sticky, so if the fetch meets one, the wait that follows reports it.
         if is_on_first_stream && self.fetch() == Ok(true) { Settled::default() } else { self.machine.settle(what) }
     }
 
-    /// Reads back, behind the work on the stream, what was sent from the host, and says whether there was any. A
-    /// reference's inputs are not looked at.
+    /// Reads back the tensors that came from the host, once the stream is done, and says whether there were any. A
+    /// reference's inputs are left out.
     fn fetch(&mut self) -> Result<bool, Stop> {
         let wanted = self.placed.iter_mut().zip(&self.example.tensors);
         let wanted = wanted
@@ -39,35 +38,26 @@ impl<'m> Stage<'m, '_> {
         Ok(true)
     }
 
-    /// Reads the outputs back, and reports what changed that should not have: with `untouched`, anything.
+    /// Reads the outputs back, and reports writes outside them. With `untouched`, a write to an output is reported too.
     pub fn inspect(mut self, untouched: bool) -> Result<(Vec<Finding>, Vec<Written<'m>>), Stop> {
         self.fetch()?;
-        let (mut findings, mut outputs) = (Vec::new(), Vec::new());
-        let tensors = &self.example.tensors;
+        let (mut findings, mut outputs, tensors) = (Vec::new(), Vec::new(), &self.example.tensors);
+        // The memory of an input that an output shares belongs to that output.
         let mut owners: Vec<usize> = (0..tensors.len()).collect();
         for (output, input) in tensors.iter().enumerate().filter_map(|(output, tensor)| Some((output, tensor.alias?))) {
             owners[input] = if self.placed[output].is_none() { output } else { input };
         }
         for (position, owner) in owners.into_iter().enumerate() {
-            let Some(Placed { buffer, before, after }) = self.placed[position].take() else { continue };
+            let Some(placed) = self.placed[position].take() else { continue };
             let (tensor, role) = (&tensors[position], tensors[owner].role);
-            let body = body(&buffer);
-            findings.extend(self.overrun(tensor, &buffer, after.as_deref())?);
+            findings.extend(self.overrun(tensor, &placed)?);
             if role == Role::In || (untouched && role != Role::Scratch) {
-                let images = before
-                    .as_ref()
-                    .zip(after.as_ref())
-                    .map(|(before, after)| (&before[body.clone()], &after[body.clone()]));
-                findings.extend(self.modification(tensor, &buffer, images)?);
+                findings.extend(self.modification(tensor, &placed)?);
             }
             if role.is_output() {
-                let (address, poison) = (buffer.address, self.poison(tensor.dtype));
-                let (data, _buffer) = match after {
-                    Some(after) => {
-                        (Data::Host(row_major(tensor, after, body)), Some(buffer).filter(|_| self.machine.is_virtual()))
-                    }
-                    None => (Data::Device(buffer), None),
-                };
+                let (address, poison) = (placed.buffer.address, self.poison(tensor.dtype));
+                let (data, buffer) = placed.into_data(tensor);
+                let _buffer = buffer.filter(|_| self.machine.is_virtual());
                 outputs.push(Written { tensor: owner, data, address, poison, _buffer });
             }
         }
@@ -75,20 +65,21 @@ impl<'m> Stage<'m, '_> {
         Ok((findings, outputs))
     }
 
-    /// The outputs alone, as of a reference.
+    /// Reads the outputs back with no checks, as for a reference. Each comes with its position.
     pub fn into_outputs(mut self) -> Result<Vec<(usize, Data<'m>)>, Stop> {
         self.fetch()?;
-        let tensors = &self.example.tensors;
-        let placed = self.placed.into_iter().enumerate().filter(|(position, _)| tensors[*position].role.is_output());
-        let data = |position: usize, Placed { buffer, after, .. }| match after {
-            Some(after) => Data::Host(row_major(&tensors[position], after, body(&buffer))),
-            None => Data::Device(buffer),
-        };
-        Ok(placed.filter_map(|(position, placed)| Some((position, data(position, placed?)))).collect())
+        let outputs = self.placed.into_iter().zip(&self.example.tensors).enumerate();
+        let outputs = outputs.filter(|(_, (_, tensor))| tensor.role.is_output());
+        Ok(outputs.filter_map(|(position, (placed, tensor))| Some((position, placed?.into_data(tensor).0))).collect())
     }
 
-    /// A write to the guards, or to a gap between elements.
-    fn overrun(&self, tensor: &Tensor, buffer: &Buffer, after: Option<&[u8]>) -> Result<Option<Finding>, Stop> {
+    /// A finding about a write to `address`, with the line that made it where that is known.
+    fn bad_write(&self, kind: Kind, message: String, address: u64) -> Option<Finding> {
+        Some(Finding { site: self.machine.last_store(address).unwrap_or_default(), ..Finding::new(kind, message) })
+    }
+
+    /// Finds a write to the guard bytes, or to a gap between elements.
+    fn overrun(&self, tensor: &Tensor, Placed { buffer, after, .. }: &Placed) -> Result<Option<Finding>, Stop> {
         let (dtype, [lead, trail]) = (tensor.dtype, buffer.guards);
         let size = dtype.size() as u64;
         let read = |start: i64, len: u64| match after {
@@ -107,87 +98,69 @@ impl<'m> Stage<'m, '_> {
         }
         for gap in if after.is_some() && tensor.role != Role::Scratch { gaps(tensor) } else { Vec::new() } {
             if let Some(first) = changed((gap.start * size) as i64, (gap.end - gap.start) * size)?.first() {
-                let site = self.machine.last_store(buffer.address + (gap.start + first) * size).unwrap_or_default();
-                let message = format!(
-                    "write to position {} of `{}`, a gap between its elements (strides {:?})",
-                    gap.start + first,
-                    tensor.name,
-                    tensor.strides
-                );
-                return Ok(Some(Finding { site, ..Finding::new(Kind::OutOfBounds, message) }));
+                let (at, Tensor { name, strides, .. }) = (gap.start + first, tensor);
+                let message =
+                    format!("write to position {at} of `{name}`, a gap between its elements (strides {strides:?})");
+                return Ok(self.bad_write(Kind::OutOfBounds, message, buffer.address + at * size));
             }
         }
         Ok(None)
     }
 
-    fn modification(
-        &self,
-        tensor: &Tensor,
-        buffer: &Buffer,
-        images: Option<(&[u8], &[u8])>,
-    ) -> Result<Option<Finding>, Stop> {
-        let (dtype, size) = (tensor.dtype, tensor.dtype.size() as u64);
+    /// Finds the first element that no longer has the value that it was given.
+    fn modification(&self, tensor: &Tensor, placed: &Placed) -> Result<Option<Finding>, Stop> {
+        let (buffer, dtype, size) = (&placed.buffer, tensor.dtype, tensor.dtype.size() as u64);
         let original = |index| {
             if tensor.role.is_input() { self.example.element(tensor, index, None) } else { Ok(self.poison(dtype)) }
         };
-        let now = |index| {
-            buffer.read((tensor.position(index) * size) as i64, size as usize).map(|bytes| dtype.read(&bytes, 0))
-        };
-        let first = match images {
+        let images = placed.before.as_ref().zip(placed.after.as_ref());
+        let first = match images.map(|(before, after)| (&before[body(buffer)], &after[body(buffer)])) {
             Some((before, after)) if before == after => None,
             Some((before, after)) => {
                 let bits = |image, index| dtype.read(image, tensor.position(index) as usize);
                 (0..tensor.len).find(|index| bits(before, *index) != bits(after, *index))
             }
+            // The virtual GPU knows which ranges were stored to, so only those are read, a chunk at a time.
             None if self.machine.is_virtual() => {
                 const CHUNK: u64 = 1 << 16;
-                let stored = vgpu::written_ranges(buffer.address).into_iter();
-                let runs = stored.map(|run| run.start / size..run.end.div_ceil(size));
-                let changed = |run: Range<u64>| -> Result<Option<u64>, Stop> {
-                    let bytes = buffer.read((run.start * size) as i64, ((run.end - run.start) * size) as usize)?;
-                    Ok(run
-                        .zip(0..)
-                        .find(|(index, at)| original(*index).ok() != Some(dtype.read(&bytes, *at)))
-                        .map(|found| found.0))
+                let chunks = vgpu::written_ranges(buffer.address).into_iter().flat_map(|stored| {
+                    let (start, end) = (stored.start / size, stored.end.div_ceil(size));
+                    (start..end).step_by(CHUNK as usize).map(move |at| at..end.min(at + CHUNK))
+                });
+                let changed = |mut chunk: Range<u64>| -> Result<Option<u64>, Stop> {
+                    let start = chunk.start;
+                    let bytes = buffer.read((start * size) as i64, ((chunk.end - start) * size) as usize)?;
+                    Ok(chunk.find(|index| original(*index).ok() != Some(dtype.read(&bytes, (index - start) as usize))))
                 };
-                let chunks =
-                    |run: Range<u64>| run.clone().step_by(CHUNK as usize).map(move |at| at..run.end.min(at + CHUNK));
-                runs.flat_map(chunks).find_map(|run| changed(run).transpose()).transpose()?
+                chunks.map(changed).find_map(Result::transpose).transpose()?
             }
-            None => {
-                let pattern = if tensor.role.is_input() {
-                    Pattern::of(&tensor.elements, None)
-                } else {
-                    Pattern::constant(self.poison(dtype))
-                };
-                self.machine.support()?.search(buffer, dtype, &pattern, false)?.map(|(_, first)| first)
-            }
+            None => self.machine.support()?.search(buffer, dtype, &self.pattern(tensor, None), false)?,
         };
         let Some(index) = first else { return Ok(None) };
-        let [was, is] = [original(index)?, now(index)?].map(|bits| dtype.shortest(dtype.decode(bits)));
-        let site = self.machine.last_store(buffer.address + tensor.position(index) * size).unwrap_or_default();
-        Ok(Some(Finding {
-            site,
-            ..Finding::new(
-                Kind::InputModified,
-                format!("{} was changed from {was} to {is}", tensor.element_name(index)),
-            )
-        }))
+        let offset = tensor.position(index) * size;
+        let now = dtype.read(&buffer.read(offset as i64, size as usize)?, 0);
+        let [was, is] = [original(index)?, now].map(|bits| dtype.shortest(dtype.decode(bits)));
+        let message = format!("{} was changed from {was} to {is}", tensor.element_name(index));
+        Ok(self.bad_write(Kind::InputModified, message, buffer.address + offset))
     }
 }
 
-/// Where a buffer lies in an image of it and its guards.
+impl<'m> Placed<'m> {
+    /// The elements in row-major order. The buffer comes back beside them if they were fetched to the host.
+    fn into_data(self, tensor: &Tensor) -> (Data<'m>, Option<Buffer<'m>>) {
+        let Some(mut image) = self.after else { return (Data::Device(self.buffer), None) };
+        let (body, size) = (body(&self.buffer), tensor.dtype.size());
+        image.truncate(body.end);
+        image.drain(..body.start);
+        if !tensor.is_contiguous() {
+            let element = |index| &image[tensor.position(index) as usize * size..][..size];
+            image = (0..tensor.len).flat_map(element).copied().collect();
+        }
+        (Data::Host(image), Some(self.buffer))
+    }
+}
+
+/// Where a buffer lies in the bytes of it and its guards.
 fn body(buffer: &Buffer) -> Range<usize> {
     buffer.guards[0] as usize..(buffer.guards[0] + buffer.bytes) as usize
-}
-
-/// The elements that lie in `body` of a memory image.
-fn row_major(tensor: &Tensor, mut image: Vec<u8>, body: Range<usize>) -> Vec<u8> {
-    image.truncate(body.end);
-    image.drain(..body.start);
-    if tensor.is_contiguous() {
-        return image;
-    }
-    let size = tensor.dtype.size();
-    (0..tensor.len).flat_map(|index| &image[tensor.position(index) as usize * size..][..size]).copied().collect()
 }

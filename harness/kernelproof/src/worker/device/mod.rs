@@ -1,17 +1,17 @@
 //! The devices of a worker, and memory on them. Here alone the three environments differ.
 
+mod batched_copy;
 mod buffer;
-mod conveyor;
 mod data;
-mod fence;
+mod guard_pages;
 pub mod heap;
 mod inspect;
 mod query;
 mod scale;
-mod simulated;
 mod spares;
-mod stage;
+mod staged;
 mod support;
+mod virtual_gpu;
 
 use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub use buffer::Buffer;
 pub use data::{Data, Written};
 pub use query::gpus;
 pub use scale::Scale;
-pub use stage::{Purpose, Stage};
+pub use staged::{Purpose, StagedTensors};
 pub use support::{Closeness, support_unit};
 
 use super::protocol::{Environment, Stop};
@@ -39,14 +39,16 @@ pub struct Machine {
     pub infos: Vec<DeviceInfo>,
     devices: Vec<OnceCell<Device>>,
     support: OnceCell<support::Support>,
-    conveyor: RefCell<Option<conveyor::Conveyor>>,
+    /// What the launcher still holds from the calls that it has completed.
+    held: RefCell<Vec<kernelproof_vgpu::Allocation>>,
+    batched_copy: RefCell<Option<batched_copy::BatchedCopy>>,
 }
 
 pub struct Device {
     pub context: Arc<CudaContext>,
     /// Non-blocking, so that work on the default stream is not ordered with it.
     pub stream: Arc<CudaStream>,
-    fences: RefCell<fence::Pool>,
+    guard_pages: RefCell<guard_pages::Pool>,
     spares: RefCell<spares::Spares>,
 }
 
@@ -54,6 +56,10 @@ pub struct Device {
 #[derive(Default)]
 pub struct Settled {
     pub findings: Vec<Finding>,
+    /// Those of the findings that are calls which the virtual driver refused with an error code.
+    pub refusals: Vec<Finding>,
+    /// Loads that returned an older value, as the memory model allows. They are no findings, but may explain one.
+    pub stale_reads: Vec<Finding>,
     pub stop: Option<Stop>,
     /// Whether the work was broken off, so that its results mean nothing.
     pub failed: bool,
@@ -63,16 +69,26 @@ pub struct Settled {
     /// Known on the virtual GPU only.
     pub launches: Option<u64>,
     pub allocations: u64,
+    /// The most bytes that one allocation asked for, whether or not it got them.
+    pub largest_allocation: u64,
 }
 
 impl Machine {
     pub fn start(environment: Environment) -> Result<Machine> {
         if let Environment::Virtual(archs) = &environment {
-            simulated::install(archs)?;
+            virtual_gpu::install(archs)?;
         }
         let infos = gpus().map_err(anyhow::Error::msg)?;
+        anyhow::ensure!(!infos.is_empty(), "the worker sees no device");
         let devices = infos.iter().map(|_| OnceCell::new()).collect();
-        let machine = Machine { environment, infos, devices, support: OnceCell::new(), conveyor: RefCell::default() };
+        let machine = Machine {
+            environment,
+            infos,
+            devices,
+            support: OnceCell::new(),
+            held: RefCell::default(),
+            batched_copy: RefCell::default(),
+        };
         machine.device(0)?;
         Ok(machine)
     }
@@ -90,7 +106,12 @@ impl Machine {
             None => {
                 let context = CudaContext::new(ordinal)?;
                 let stream = context.new_stream()?;
-                cell.get_or_init(|| Device { context, stream, fences: RefCell::default(), spares: RefCell::default() })
+                cell.get_or_init(|| Device {
+                    context,
+                    stream,
+                    guard_pages: RefCell::default(),
+                    spares: RefCell::default(),
+                })
             }
         };
         device.context.bind_to_thread()?;
@@ -119,7 +140,7 @@ impl Machine {
     /// Waits for the work in progress. `what` names it, should the driver be the only witness of a fault.
     pub fn settle(&self, what: &str) -> Settled {
         let error = self.synchronize().err();
-        let mut settled = if self.is_virtual() { simulated::settle() } else { Settled::default() };
+        let mut settled = if self.is_virtual() { virtual_gpu::settle() } else { Settled::default() };
         settled.failed |= error.is_some();
         if let Some(error) = error.filter(|_| settled.findings.is_empty() && settled.stop.is_none()) {
             settled.findings.push(Finding::new(kind_of(error), format!("{what} ended in {}", describe(error))));
@@ -135,7 +156,7 @@ impl Machine {
         let support =
             support::Support::load(self.device(0)?, program).context("cannot load the harness's own kernels")?;
         self.support.get_or_init(|| support);
-        self.conveyor.replace(conveyor::Conveyor::new(&self.environment)?);
+        self.batched_copy.replace(batched_copy::BatchedCopy::new(&self.environment)?);
         Ok(())
     }
 
@@ -143,7 +164,7 @@ impl Machine {
         self.support.get().ok_or_else(|| Stop::Error("the harness's own kernels are not loaded".into()))
     }
 
-    pub fn run_canary(&self) -> Result<()> {
+    pub fn plant_fault(&self) -> Result<()> {
         let Environment::Sanitizer(tool) = self.environment else { anyhow::bail!("there is no sanitizer to prove") };
         Ok(self.support()?.canary(tool)?)
     }

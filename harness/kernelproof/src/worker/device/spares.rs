@@ -1,42 +1,59 @@
-//! Plain allocations that wait to be used again. Making and freeing one takes longer than a small example does.
+//! Plain allocations, and a pool of spare ones. Making and freeing one takes longer than a small example does.
 
 use std::collections::HashMap;
 
 use cudarc::driver::{DriverError, result};
 
-/// So many bytes wait at most.
-const MOST: u64 = 64 << 20;
+/// When the spare allocations pass this size in all, they are freed.
+const MAX_SPARE_BYTES: u64 = 64 << 20;
+
+/// Memory from `cuMemAlloc`, which is freed when this is dropped.
+pub struct Allocation {
+    address: u64,
+    bytes: u64,
+}
+
+impl Allocation {
+    /// Allocates on the current device.
+    pub fn new(bytes: u64) -> Result<Allocation, DriverError> {
+        // SAFETY: the host reads the memory only as bytes, through the driver.
+        Ok(Allocation { address: unsafe { result::malloc_sync(bytes as usize) }?, bytes })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: this value owns the memory. The call fails only after a fault, which is reported elsewhere.
+        let _ = unsafe { result::free_sync(self.address) };
+    }
+}
 
 #[derive(Default)]
 pub struct Spares {
-    /// Addresses, by size.
-    waiting: HashMap<u64, Vec<u64>>,
+    by_size: HashMap<u64, Vec<Allocation>>,
     bytes: u64,
 }
 
 impl Spares {
     /// An allocation of exactly so many bytes on the current device. With `fresh`, one that nothing has written.
-    pub fn take(&mut self, bytes: u64, fresh: bool) -> Result<u64, DriverError> {
-        let spare = self.waiting.get_mut(&bytes).filter(|_| !fresh).and_then(Vec::pop);
-        self.bytes -= spare.map_or(0, |_| bytes);
-        // SAFETY: the host never reads the memory but through the driver.
-        spare.map_or_else(|| unsafe { result::malloc_sync(bytes as usize) }, Ok)
+    pub fn take(&mut self, bytes: u64, fresh: bool) -> Result<Allocation, DriverError> {
+        let spare = self.by_size.get_mut(&bytes).filter(|_| !fresh).and_then(Vec::pop);
+        spare.inspect(|_| self.bytes -= bytes).map_or_else(|| Allocation::new(bytes), Ok)
     }
 
-    pub fn give_back(&mut self, address: u64, bytes: u64) {
-        self.waiting.entry(bytes).or_default().push(address);
-        self.bytes += bytes;
-        if self.bytes > MOST {
+    pub fn give_back(&mut self, allocation: Allocation) {
+        self.bytes += allocation.bytes;
+        self.by_size.entry(allocation.bytes).or_default().push(allocation);
+        if self.bytes > MAX_SPARE_BYTES {
             self.free();
         }
     }
 
-    /// With their device current.
     pub fn free(&mut self) {
-        for address in self.waiting.drain().flat_map(|(_, addresses)| addresses) {
-            // SAFETY: no buffer has it. After a fault the call fails, and the process is about to end.
-            let _ = unsafe { result::free_sync(address) };
-        }
-        self.bytes = 0;
+        *self = Spares::default();
     }
 }

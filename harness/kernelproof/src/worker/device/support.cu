@@ -1,11 +1,9 @@
-// The harness's own kernels: moving small tensors, filling and checking those that are too large for the host, and
-// faults that prove a sanitizer. A dtype is its position in `base/dtype.rs`.
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
+// The harness's own kernels. They copy small tensors, fill and check those that are too large for the host, and commit
+// the faults that a working sanitizer must report. Every parameter is 64 bits wide.
 
 typedef unsigned long long u64;
 
-// The twin of `mix` in `example/elements.rs`.
+// This must give the same values as `mix` in `example/elements/mod.rs`.
 __device__ u64 mix(u64 seed, u64 index) {
     u64 z = seed + (index + 1) * 0x9e3779b97f4a7c15ull;
     z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9ull;
@@ -27,47 +25,47 @@ __device__ void store(void* data, u64 size, u64 i, u64 bits) {
     else ((u64*)data)[i] = bits;
 }
 
-__device__ double decode(u64 bits, u64 dtype) {
-    return dtype == 0   ? __longlong_as_double(bits)
-           : dtype == 1 ? __uint_as_float(bits)
-           : dtype == 2 ? __half2float(__ushort_as_half(bits))
-                        : __bfloat162float(__ushort_as_bfloat16(bits));
+// The value of a binary float of any width. Its fields move to their places in a double, and a power of two makes up
+// for the exponent's other bias.
+__device__ double decode(u64 bits, u64 size, u64 mantissa_bits) {
+    const u64 sign = 1ull << (8 * size - 1), magnitude = bits & (sign - 1), top = (sign - 1) >> mantissa_bits;
+    const u64 special = magnitude >> mantissa_bits == top ? 0x7ffull << 52 : 0;
+    const double wide = __longlong_as_double(magnitude << (52 - mantissa_bits) | special);
+    return (bits & sign ? -wide : wide) * __longlong_as_double((2046 - top / 2) << 52);
 }
 
 #define THREAD ((u64)blockIdx.x * blockDim.x + threadIdx.x)
 #define EACH(i, len) for (u64 i = THREAD; i < (len); i += (u64)gridDim.x * blockDim.x)
 
-// `pattern` is a palette of `mask + 1` elements, followed by `plants` triples of start, end and bits.
-__device__ u64 generated(const u64* pattern, u64 mask, u64 plants, u64 seed, u64 i) {
-    const u64* plant = pattern + mask + 1;
-    for (u64 p = plants; p-- > 0;)
+// A palette of `mask + 1` elements follows it in memory, and then `plants` triples of start, end and bits.
+struct Pattern { u64 seed, mask, plants; };
+
+__device__ u64 generated(Pattern pattern, const u64* palette, u64 i) {
+    const u64* plant = palette + pattern.mask + 1;
+    for (u64 p = pattern.plants; p-- > 0;)
         if (plant[3 * p] <= i && i < plant[3 * p + 1]) return plant[3 * p + 2];
-    return pattern[mix(seed, i) & mask];
+    return palette[mix(pattern.seed, i) & pattern.mask];
 }
 
-extern "C" __global__ void fill(void* data, u64 size, u64 len, const u64* pattern, u64 mask, u64 plants, u64 seed) {
-    EACH(i, len) store(data, size, i, generated(pattern, mask, plants, seed, i));
+extern "C" __global__ void fill(void* data, u64 size, u64 len, const u64* words) {
+    const Pattern pattern = *(const Pattern*)words;
+    EACH(i, len) store(data, size, i, generated(pattern, words + 3, i));
 }
 
-// Counts in found[0] the elements whose being as generated is `wanted`, and leaves the least index of them in found[1].
-extern "C" __global__ void search(const void* data, u64 size, u64 len, const u64* pattern, u64 mask, u64 plants,
-                                  u64 seed, u64 wanted, u64* found) {
-    u64 count = 0, first = ~0ull;
+// Leaves in words[0] the first element that equals the pattern's or, unless `alike`, that differs from it.
+extern "C" __global__ void search(const void* data, u64 size, u64 len, u64 alike, u64* words) {
+    const Pattern pattern = *(const Pattern*)(words + 1);
     EACH(i, len) {
-        if ((load(data, size, i) == generated(pattern, mask, plants, seed, i)) == (wanted != 0)) {
-            first = min(first, i);
-            ++count;
-        }
-    }
-    if (count > 0) {
-        atomicAdd(found, count);
-        atomicMin(found + 1, first);
+        if ((load(data, size, i) == generated(pattern, words + 4, i)) != (alike != 0)) continue;
+        atomicMin(words, i);
+        return;
     }
 }
 
 // Each thread leaves the index of its worst element outside the allowance, or ~0. found[0] counts all such elements.
-extern "C" __global__ void compare(const void* got, const void* want, u64 size, u64 dtype, u64 len, u64 relative_bits,
-                                   u64 absolute_bits, u64* found) {
+// Integers have no mantissa bits, and must be equal.
+extern "C" __global__ void compare(const void* got, u64 size, u64 len, const void* want, u64 mantissa_bits,
+                                   u64 relative_bits, u64 absolute_bits, u64* found) {
     const double relative = __longlong_as_double(relative_bits), absolute = __longlong_as_double(absolute_bits);
     u64 count = 0, worst = ~0ull;
     double worst_error = -1.0;
@@ -75,8 +73,8 @@ extern "C" __global__ void compare(const void* got, const void* want, u64 size, 
         u64 a = load(got, size, i), b = load(want, size, i);
         if (a == b) continue;
         double error = 1.0;
-        if (dtype <= 3) {
-            double x = decode(a, dtype), y = decode(b, dtype);
+        if (mantissa_bits > 0) {
+            double x = decode(a, size, mantissa_bits), y = decode(b, size, mantissa_bits);
             error = isfinite(x) && isfinite(y) ? fabs(x - y) : INFINITY;
             if ((isnan(x) && isnan(y)) || (isfinite(error) && error <= relative * fabs(y) + absolute)) continue;
         }
@@ -91,33 +89,29 @@ extern "C" __global__ void compare(const void* got, const void* want, u64 size, 
 }
 
 // Replaces each index by the element there.
-extern "C" __global__ void gather(const void* data, u64 size, u64* indices, u64 count) {
+extern "C" __global__ void gather(const void* data, u64 size, u64 count, u64* indices) {
     EACH(i, count) indices[i] = load(data, size, indices[i]);
 }
 
-// Both ends are equally far from a multiple of 16, and a block has a thread for every 16 bytes.
-struct Parcel {
-    const char* from;
-    char* to;
-    u64 bytes;
-};
+// One block's share of a batched copy. Both addresses are equal modulo 16, and the block has a thread for every 16 bytes.
+struct Piece { const char* from; char* to; u64 bytes; };
 
-// A load from the host takes microseconds, so all are under way before the first store.
-extern "C" __global__ void carry(const Parcel* parcels) {
-    const Parcel parcel = parcels[blockIdx.x];
-    const u64 i = threadIdx.x, head = min(-(u64)parcel.from % 16, parcel.bytes), cells = (parcel.bytes - head) / 16;
-    const u64 loose = i < head ? i : i + 16 * cells;
-    const uint4 cell = i < cells ? ((const uint4*)(parcel.from + head))[i] : uint4{};
-    const char byte = loose < parcel.bytes ? parcel.from[loose] : 0;
-    if (i < cells) ((uint4*)(parcel.to + head))[i] = cell;
-    if (loose < parcel.bytes) parcel.to[loose] = byte;
+// A load from the host takes microseconds, so all loads start before the first store.
+extern "C" __global__ void carry(const Piece* pieces) {
+    const Piece piece = pieces[blockIdx.x];
+    const u64 i = threadIdx.x, head = min(-(u64)piece.from % 16, piece.bytes), vectors = (piece.bytes - head) / 16;
+    const u64 unaligned = i < head ? i : i + 16 * vectors;
+    const uint4 vector = i < vectors ? ((const uint4*)(piece.from + head))[i] : uint4{};
+    const char byte = unaligned < piece.bytes ? piece.from[unaligned] : 0;
+    if (i < vectors) ((uint4*)(piece.to + head))[i] = vector;
+    if (unaligned < piece.bytes) piece.to[unaligned] = byte;
 }
 
 extern "C" __global__ void delay(u64 cycles) {
     for (long long start = clock64(); clock64() - start < cycles;) {}
 }
 
-// One warp pair is launched on a buffer of 64 integers that nothing has written.
+// Each canary is launched as two warps, on a buffer of 64 integers that nothing has written.
 extern "C" __global__ void canary_memcheck(int* data) { data[threadIdx.x + 1] = 1; }
 
 extern "C" __global__ void canary_initcheck(int* data) { data[threadIdx.x] += 1; }

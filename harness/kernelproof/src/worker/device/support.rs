@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::{CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr, LaunchConfig, PushKernelArg};
+use cudarc::driver::{CudaFunction, CudaModule, CudaStream, DevicePtr, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 
+use super::spares::Allocation;
 use super::{Buffer, Device};
 use crate::base::check::Tool;
 use crate::base::dtype::DType;
@@ -12,6 +13,7 @@ use crate::compile::{Program, Unit};
 use crate::example::{Elements, Nudge};
 use crate::worker::protocol::Stop;
 
+/// The blocks and threads of the kernels that loop over a tensor.
 const GRID: (u32, u32) = (1024, 256);
 
 pub fn support_unit() -> Unit {
@@ -21,29 +23,23 @@ pub fn support_unit() -> Unit {
 
 pub struct Support {
     module: Arc<CudaModule>,
-    /// Looked up once, since an example launches it four times.
-    carry: CudaFunction,
+    /// This kernel is looked up only once, since each example launches it four times.
+    batched_copy: CudaFunction,
     stream: Arc<CudaStream>,
 }
 
-/// What the elements of a tensor are, in the form that the kernels take.
-pub(super) struct Pattern {
-    words: Vec<u64>,
-    mask: u64,
-    plants: u64,
-    seed: u64,
-}
+/// The rule that generates a tensor's elements, as the words of a `Pattern` in `support.cu`.
+pub(super) struct Pattern(Vec<u64>);
 
 impl Pattern {
     pub fn constant(bits: u64) -> Pattern {
-        Pattern { words: vec![bits], mask: 0, plants: 0, seed: 0 }
+        Pattern(vec![0, 0, 0, bits])
     }
 
     pub fn of(elements: &Elements, nudge: Option<&Nudge>) -> Pattern {
-        let mut words = elements.palette(nudge);
-        let palette = words.len() as u64;
-        words.extend(elements.plants(nudge).flat_map(|(run, bits)| [run.start, run.end, bits]));
-        Pattern { mask: palette - 1, plants: (words.len() as u64 - palette) / 3, seed: elements.seed, words }
+        let palette = elements.palette(nudge);
+        let plants = Vec::from_iter(elements.plants(nudge).flat_map(|(run, bits)| [run.start, run.end, bits]));
+        Pattern([vec![elements.seed, palette.len() as u64 - 1, plants.len() as u64 / 3], palette, plants].concat())
     }
 }
 
@@ -54,117 +50,77 @@ pub struct Closeness {
     pub absolute: f64,
 }
 
+/// A buffer as the kernels take it: its address, the size of an element, and the number of elements.
+fn elements(buffer: &Buffer, dtype: DType) -> [u64; 3] {
+    [buffer.address, dtype.size() as u64, buffer.bytes / dtype.size() as u64]
+}
+
 impl Support {
     pub(super) fn load(device: &Device, program: &Program) -> anyhow::Result<Support> {
         let module = device.context.load_module(Ptx::from_binary(std::fs::read(&program.image)?))?;
-        Ok(Support { carry: module.load_function("carry")?, module, stream: device.stream.clone() })
+        Ok(Support { batched_copy: module.load_function("carry")?, module, stream: device.stream.clone() })
     }
 
-    fn launch(&self, kernel: &str, shape: (u32, u32), arguments: &[u64]) -> Result<(), Stop> {
-        self.start(&self.module.load_function(kernel)?, shape, arguments)
-    }
-
-    /// Every parameter of these kernels is 64 bits wide.
-    fn start(&self, kernel: &CudaFunction, (blocks, threads): (u32, u32), arguments: &[u64]) -> Result<(), Stop> {
+    fn launch(&self, kernel: &CudaFunction, (blocks, threads): (u32, u32), arguments: &[u64]) -> Result<(), Stop> {
+        let config = LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 };
         let mut launch = self.stream.launch_builder(kernel);
         arguments.iter().for_each(|argument| _ = launch.arg(argument));
-        // SAFETY: each caller passes its kernel's parameters in order, with buffers of the sizes that it is told.
-        unsafe {
-            launch.launch(LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 })
-        }?;
-        Ok(())
+        // SAFETY: this method is private, and each method below passes its kernel's parameters with checked bounds.
+        Ok(unsafe { launch.launch(config) }.map(drop)?)
     }
 
-    fn words(&self, words: &[u64]) -> Result<(CudaSlice<u64>, u64), Stop> {
-        let slice = self.stream.clone_htod(words)?;
-        let address = slice.device_ptr(&self.stream).0;
-        Ok((slice, address))
-    }
-
-    fn read(&self, slice: &CudaSlice<u64>) -> Result<Vec<u64>, Stop> {
-        let words = self.stream.clone_dtoh(slice)?;
+    /// Launches a kernel whose last parameter points to a copy of `words`, and gives the words as it left them.
+    fn query(&self, kernel: &str, arguments: &[&[u64]], words: &[u64]) -> Result<Vec<u64>, Stop> {
+        let words = self.stream.clone_htod(words)?;
+        let arguments = [arguments.concat(), vec![words.device_ptr(&self.stream).0]].concat();
+        self.launch(&self.module.load_function(kernel)?, GRID, &arguments)?;
+        let words = self.stream.clone_dtoh(&words)?;
         self.stream.synchronize()?;
         Ok(words)
     }
 
     pub(super) fn fill(&self, buffer: &Buffer, dtype: DType, pattern: &Pattern) -> Result<(), Stop> {
-        let (size, (_kept, words)) = (dtype.size() as u64, self.words(&pattern.words)?);
-        self.launch(
-            "fill",
-            GRID,
-            &[buffer.address, size, buffer.bytes / size, words, pattern.mask, pattern.plants, pattern.seed],
-        )
+        self.query("fill", &[&elements(buffer, dtype)], &pattern.0).map(drop)
     }
 
-    /// How many elements are (or are not) as in `pattern`, and the first of them.
-    pub(super) fn search(
-        &self,
-        buffer: &Buffer,
-        dtype: DType,
-        pattern: &Pattern,
-        alike: bool,
-    ) -> Result<Option<(u64, u64)>, Stop> {
-        let (size, (_kept, words), (found, at)) =
-            (dtype.size() as u64, self.words(&pattern.words)?, self.words(&[0, u64::MAX])?);
-        let Pattern { mask, plants, seed, .. } = *pattern;
-        self.launch(
-            "search",
-            GRID,
-            &[buffer.address, size, buffer.bytes / size, words, mask, plants, seed, alike.into(), at],
-        )?;
-        let found = self.read(&found)?;
-        Ok((found[0] > 0).then_some((found[0], found[1])))
+    /// The first element that equals the pattern's or, unless `alike`, that differs from it.
+    pub(super) fn search(&self, data: &Buffer, dtype: DType, like: &Pattern, alike: bool) -> Result<Option<u64>, Stop> {
+        let words = [&[u64::MAX], &like.0[..]].concat();
+        let first = self.query("search", &[&elements(data, dtype), &[alike.into()]], &words)?[0];
+        Ok((first != u64::MAX).then_some(first))
     }
 
     /// How many elements are not close, and the indices of the worst among them.
-    pub fn compare(
-        &self,
-        got: &Buffer,
-        want: &Buffer,
-        dtype: DType,
-        close: Closeness,
-    ) -> Result<(u64, Vec<u64>), Stop> {
-        let (size, (found, at)) = (dtype.size() as u64, self.words(&vec![0; 1 + (GRID.0 * GRID.1) as usize])?);
-        let (relative, absolute) = (close.relative.to_bits(), close.absolute.to_bits());
-        self.launch(
-            "compare",
-            GRID,
-            &[got.address, want.address, size, dtype as u64, got.bytes / size, relative, absolute, at],
-        )?;
-        let found = self.read(&found)?;
+    pub fn compare(&self, got: &Buffer, want: &Buffer, dtype: DType, to: Closeness) -> Result<(u64, Vec<u64>), Stop> {
+        assert!(got.bytes <= want.bytes);
+        let rule = [want.address, dtype.mantissa_bits().into(), to.relative.to_bits(), to.absolute.to_bits()];
+        let found = self.query("compare", &[&elements(got, dtype), &rule], &vec![0; 1 + (GRID.0 * GRID.1) as usize])?;
         Ok((found[0], found[1..].iter().copied().filter(|index| *index != u64::MAX).collect()))
     }
 
     pub(super) fn gather(&self, buffer: &Buffer, dtype: DType, indices: &[u64]) -> Result<Vec<u64>, Stop> {
-        if indices.is_empty() {
-            return Ok(Vec::new());
-        }
-        let (elements, at) = self.words(indices)?;
-        self.launch("gather", GRID, &[buffer.address, dtype.size() as u64, at, indices.len() as u64])?;
-        self.read(&elements)
+        let [address, size, len] = elements(buffer, dtype);
+        let Some(last) = indices.iter().max() else { return Ok(Vec::new()) };
+        assert!(*last < len);
+        self.query("gather", &[&[address, size, indices.len() as u64]], indices)
     }
 
-    /// Each block moves one of the parcels that `table` lists.
-    pub(super) fn carry(&self, table: u64, shape: (u32, u32)) -> Result<(), Stop> {
-        self.start(&self.carry, shape, &[table])
+    /// # Safety
+    /// Until the kernel ends, `table` holds a `Piece` for each block, whose ranges are valid and unused by the host.
+    pub(super) unsafe fn batched_copy(&self, table: u64, shape: (u32, u32)) -> Result<(), Stop> {
+        self.launch(&self.batched_copy, shape, &[table])
     }
 
-    /// Keeps the stream busy for some milliseconds.
-    pub(super) fn delay(&self) -> Result<(), Stop> {
-        self.hold(20_000_000)
-    }
-
+    /// Keeps the stream busy for so many clock cycles.
     pub fn hold(&self, cycles: u64) -> Result<(), Stop> {
-        self.launch("delay", (1, 1), &[cycles])
+        self.launch(&self.module.load_function("delay")?, (1, 1), &[cycles])
     }
 
+    /// Runs a kernel with the fault that `tool` must report.
     pub(super) fn canary(&self, tool: Tool) -> Result<(), Stop> {
         self.stream.context().bind_to_thread()?;
-        // SAFETY: the memory is freed below, and the host never reads it.
-        let data = unsafe { cudarc::driver::result::malloc_sync(64 * 4) }?;
-        self.launch(&format!("canary_{tool}"), (1, 64), &[data])?;
-        self.stream.synchronize()?;
-        // SAFETY: it was allocated above, and the kernel has ended.
-        Ok(unsafe { cudarc::driver::result::free_sync(data) }?)
+        let data = Allocation::new(64 * 4)?;
+        self.launch(&self.module.load_function(&format!("canary_{tool}"))?, (1, 64), &[data.address()])?;
+        Ok(self.stream.synchronize()?)
     }
 }

@@ -1,112 +1,146 @@
-//! A launch's arguments as the bytes that its parameters take.
+//! Turns the arguments of a launch, or of a call of a host function, into the bytes that its parameters take.
 
+use std::ffi::c_void;
+
+use super::Returned;
 use crate::base::dtype::DType;
+use crate::base::finding::{Finding, Kind};
 use crate::base::number::Number;
+use crate::base::text::count;
 use crate::compile::Param;
-use crate::example::Argument;
+use crate::example::{Argument, Step};
 use crate::expr::Value;
-use crate::worker::device::{Buffer, Stage};
+use crate::worker::device::{Buffer, StagedTensors};
 use crate::worker::protocol::Stop;
 
-pub enum Unfit {
-    /// The example is legal, and the parameter cannot hold it: a finding.
-    Narrow(String),
+/// Why a kernel or a host function could not be started.
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchError {
+    /// The example is legal, but the code under test cannot take it.
+    #[error("{1}")]
+    Finding(Kind, String),
     /// The case is wrong.
+    #[error("{0}")]
     Mistake(String),
-    Stop(Stop),
+    #[error(transparent)]
+    Stop(#[from] Stop),
 }
 
-impl From<String> for Unfit {
-    fn from(message: String) -> Unfit {
-        Unfit::Mistake(message)
+use LaunchError::Mistake;
+
+impl LaunchError {
+    pub fn report(self, step: &Step) -> Result<Returned, Stop> {
+        match self {
+            LaunchError::Finding(kind, cause) => {
+                Ok(Returned::Failed(Finding::new(kind, format!("cannot launch `{}`: {cause}", step.callee))))
+            }
+            Mistake(cause) => Err(Stop::Error(format!("{}: {cause}", step.place))),
+            LaunchError::Stop(stop) => Err(stop),
+        }
     }
 }
 
-pub struct Packer<'a, 'm, 'e> {
-    pub stage: &'a Stage<'m, 'e>,
-    /// The device arrays that lists became.
-    pub arrays: Vec<Buffer<'m>>,
-    /// For a host function, whose lists are in the host's memory instead.
-    pub host_arrays: Option<Vec<Vec<u64>>>,
+fn does_not_fit(cause: String) -> LaunchError {
+    LaunchError::Finding(Kind::Launch, cause)
 }
 
-impl Packer<'_, '_, '_> {
-    pub fn pack(&mut self, argument: &Argument, param: Param) -> Result<Vec<u8>, Unfit> {
-        let example = self.stage.example;
+/// Host memory that is aligned as well as any type that CUDA defines.
+#[derive(Clone, Copy)]
+#[repr(C, align(128))]
+struct Aligned([u8; 128]);
+
+/// Packs arguments, and owns the memory that they are packed in.
+pub struct Packer<'a, 'm, 'e> {
+    pub staged: &'a StagedTensors<'m, 'e>,
+    /// A host function takes its lists in host memory, and a kernel in device memory.
+    is_for_host: bool,
+    on_host: Vec<Vec<Aligned>>,
+    pub on_device: Vec<Buffer<'m>>,
+}
+
+impl<'a, 'm, 'e> Packer<'a, 'm, 'e> {
+    pub fn new(staged: &'a StagedTensors<'m, 'e>, is_for_host: bool) -> Self {
+        Packer { staged, is_for_host, on_host: Vec::new(), on_device: Vec::new() }
+    }
+
+    /// One pointer for each parameter, to bytes of its size. The pointers are valid for as long as the packer lives.
+    pub fn pack_all(&mut self, step: &Step, params: &[Param]) -> Result<Vec<*mut c_void>, LaunchError> {
+        let Step { callee, arguments, .. } = step;
+        if params.len() != arguments.len() {
+            let takes = count(params.len(), "parameter");
+            return Err(Mistake(format!("`{callee}` takes {takes}, but is given {}", arguments.len())));
+        }
+        let pack = |(position, (argument, param)): (usize, (&Argument, &Param))| match self.pack(argument, *param) {
+            Ok(bytes) => Ok(self.keep_on_host(&bytes)),
+            Err(LaunchError::Finding(_, cause)) => Err(does_not_fit(format!("parameter {position}: {cause}"))),
+            Err(Mistake(cause)) => Err(Mistake(format!("parameter {position} of `{callee}`: {cause}"))),
+            Err(stop) => Err(stop),
+        };
+        (1..).zip(arguments.iter().zip(params)).map(pack).collect()
+    }
+
+    fn pack(&mut self, argument: &Argument, param: Param) -> Result<Vec<u8>, LaunchError> {
+        let staged = self.staged;
         let takes_address = matches!(param, Param::Pointer(_) | Param::Opaque(8));
+        let pointee = if let Param::Pointer(pointee) = param { pointee } else { None };
+        let is_float = |value: &Value| matches!(value, Value::Float(_));
         let address = match (argument, param) {
-            (Argument::Fields(_), Param::Opaque(size)) => {
-                let (bytes, _) = self.field(argument)?;
-                return if bytes.len() == size {
-                    Ok(bytes)
-                } else {
-                    Err(format!("the tuple has {} bytes, not {size}", bytes.len()).into())
-                };
-            }
+            (Argument::Fields(_), Param::Opaque(size)) => match self.field(argument)?.0 {
+                bytes if bytes.len() == size => return Ok(bytes),
+                bytes => return Err(Mistake(format!("the tuple has {} bytes, not {size}", bytes.len()))),
+            },
             (Argument::Scalar(Value::List(members), _), _) if takes_address => {
-                let widest = if members.iter().any(|member| matches!(member, Value::Float(_))) {
-                    DType::F32
-                } else {
-                    DType::I64
-                };
-                let dtype = if let Param::Pointer(Some(pointee)) = param { pointee } else { widest };
+                let dtype = pointee.unwrap_or(if members.iter().any(is_float) { DType::F32 } else { DType::I64 });
                 self.array(members.iter().map(|member| scalar(member, dtype)).collect::<Result<_, _>>()?)?
             }
             (Argument::Scalar(value, _), Param::Scalar(dtype)) => return scalar(value, dtype),
             (Argument::Scalar(value, given), Param::Opaque(size)) => {
-                let is_float = matches!(value, Value::Float(_));
-                let fits = |dtype: &DType| {
-                    dtype.size() == size
-                        && dtype.is_float() == is_float
-                        && (is_float || value.int().is_ok_and(|v| dtype.holds(v.into())))
-                };
-                let dtype = given.filter(|given| given.size() == size).or_else(|| DType::all().find(fits));
+                let fits = |dtype: &DType| dtype.is_float() == is_float(value) && scalar(value, *dtype).is_ok();
+                let inferred = DType::all().filter(fits);
+                let dtype = given.iter().copied().chain(inferred).find(|dtype| dtype.size() == size);
                 return scalar(
                     value,
-                    dtype.ok_or_else(|| Unfit::Narrow(format!("{value} does not fit in {size} bytes")))?,
+                    dtype.ok_or_else(|| does_not_fit(format!("{value} does not fit in {size} bytes")))?,
                 );
             }
             (Argument::Tensor(position, skip), _) if takes_address => {
-                let tensor = &example.tensors[*position];
-                if let Param::Pointer(Some(pointee)) = param
-                    && pointee != tensor.dtype
-                    && (pointee, tensor.dtype) != (DType::U8, DType::Bool)
-                {
-                    return Err(Unfit::Narrow(format!(
-                        "`{}` holds {}, but the parameter is {param}",
-                        tensor.name, tensor.dtype
-                    )));
+                let (name, dtype) = (&staged.example.tensors[*position].name, staged.example.tensors[*position].dtype);
+                if pointee.is_some_and(|pointee| pointee != dtype && (pointee, dtype) != (DType::U8, DType::Bool)) {
+                    return Err(does_not_fit(format!("`{name}` holds {dtype}, but the parameter is {param}")));
                 }
-                self.stage.buffer(*position).address.wrapping_add_signed(skip.wrapping_mul(tensor.dtype.size() as i64))
+                staged.buffer(*position).address.wrapping_add_signed(skip.wrapping_mul(dtype.size() as i64))
             }
-            (Argument::Tensors(members), _) if takes_address => self.array(
-                members.clone().map(|member| self.stage.buffer(member).address.to_le_bytes().into()).collect(),
-            )?,
+            (Argument::Tensors(members), _) if takes_address => {
+                self.array(members.clone().map(|member| staged.buffer(member).address.to_le_bytes().into()).collect())?
+            }
             (Argument::Null | Argument::Scalar(Value::Int(0), None), _) if takes_address => 0,
             (Argument::Stream, _) if takes_address => {
-                let device = self.stage.machine.device(example.recipe.conditions.data_device).map_err(Unfit::Stop)?;
-                device.stream.cu_stream() as u64
+                staged.machine.device(staged.example.recipe.conditions.data_device)?.stream.cu_stream() as u64
             }
-            _ => return Err(format!("the parameter is {param}, which this argument is not").into()),
+            _ => return Err(Mistake(format!("the parameter is {param}, which this argument is not"))),
         };
         Ok(address.to_le_bytes().into())
     }
 
-    fn array(&mut self, members: Vec<Vec<u8>>) -> Result<u64, Unfit> {
-        if let Some(arrays) = &mut self.host_arrays {
-            let word = |bytes: &[u8]| u64::from_le_bytes(std::array::from_fn(|at| *bytes.get(at).unwrap_or(&0)));
-            arrays.push(members.concat().chunks(8).map(word).collect());
-            return Ok(arrays[arrays.len() - 1].as_ptr() as u64);
-        }
-        let device = self.stage.example.recipe.conditions.data_device;
-        let array = self.stage.machine.upload(device, "a list", &members.concat()).map_err(Unfit::Stop)?;
-        let address = array.address;
-        self.arrays.push(array);
-        Ok(address)
+    fn keep_on_host(&mut self, bytes: &[u8]) -> *mut c_void {
+        let padded = |chunk: &[u8]| Aligned(std::array::from_fn(|at| chunk.get(at).copied().unwrap_or(0)));
+        self.on_host.push(bytes.chunks(size_of::<Aligned>()).map(padded).collect());
+        self.on_host.last_mut().expect("one was just pushed").as_mut_ptr().cast()
     }
 
-    /// A part of a struct as C lays it out: its bytes, and its alignment.
-    fn field(&mut self, argument: &Argument) -> Result<(Vec<u8>, usize), Unfit> {
+    /// Stores the members of a list, and gives their address.
+    fn array(&mut self, members: Vec<Vec<u8>>) -> Result<u64, Stop> {
+        let (bytes, device) = (members.concat(), self.staged.example.recipe.conditions.data_device);
+        if self.is_for_host {
+            return Ok(self.keep_on_host(&bytes) as u64);
+        }
+        self.on_device.push(self.staged.machine.scratch(device, "a list", bytes.len() as u64)?);
+        let array = &self.on_device[self.on_device.len() - 1];
+        array.write(0, &bytes).map(|()| array.address)
+    }
+
+    /// The bytes and the alignment of a part of a struct, as C lays it out.
+    fn field(&mut self, argument: &Argument) -> Result<(Vec<u8>, usize), LaunchError> {
         match argument {
             Argument::Fields(fields) => {
                 let (mut bytes, mut widest) = (Vec::new(), 1);
@@ -121,18 +155,18 @@ impl Packer<'_, '_, '_> {
             }
             Argument::Scalar(value, Some(dtype)) => Ok((scalar(value, *dtype)?, dtype.size())),
             Argument::Scalar(value, None) if !matches!(value, Value::List(_)) => {
-                Err("a number in a tuple needs a type, as in `n as i32`".to_owned().into())
+                Err(Mistake("a number in a tuple needs a type, as in `n as i32`".into()))
             }
             address => Ok((self.pack(address, Param::Pointer(None))?, 8)),
         }
     }
 }
 
-fn scalar(value: &Value, dtype: DType) -> Result<Vec<u8>, Unfit> {
-    let number = value.number()?;
+fn scalar(value: &Value, dtype: DType) -> Result<Vec<u8>, LaunchError> {
+    let number = value.number().map_err(Mistake)?;
     let fits = dtype.is_float() || (dtype.holds(number.int()) && Number::Int(number.int()).same(number));
     if !fits {
-        return Err(Unfit::Narrow(format!("{value} does not fit in {dtype}")));
+        return Err(does_not_fit(format!("{value} does not fit in {dtype}")));
     }
     Ok(dtype.encode(number).to_le_bytes()[..dtype.size()].to_vec())
 }

@@ -2,18 +2,18 @@
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use cudarc::driver::{CudaContext, CudaSlice, CudaStream, result};
+use cudarc::driver::{CudaContext, CudaStream, result};
 use cudarc::nvrtc::Ptx;
 
-use super::{FromVar, Loaded, Result, vars};
+use super::slice::{Slice, View};
+use super::{FromVar, Loaded, Misuse, Result, vars};
 use crate::base::dtype::DType;
 use crate::base::text::unknown;
 use crate::example::{self, Example};
-use crate::worker::device::Stage;
+use crate::worker::device::StagedTensors;
 use crate::worker::protocol::Stop;
 
 /// One call of a launcher: the example's variables, and its tensors on the device.
@@ -25,15 +25,15 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// Leaves the device current that the example says.
-    pub(super) fn new(stage: &'a Stage, program: Option<&'a Loaded>) -> Result<Call<'a>, Stop> {
-        let (example, conditions) = (stage.example, &stage.example.recipe.conditions);
+    /// Also makes the device current that the example asks for.
+    pub(super) fn new(staged: &'a StagedTensors, program: Option<&'a Loaded>) -> Result<Call<'a>, Stop> {
+        let (example, conditions) = (staged.example, &staged.example.recipe.conditions);
         let tensors = example.tensors.iter().enumerate().map(|(position, tensor)| {
-            let buffer = stage.buffer(position);
+            let buffer = staged.buffer(position);
             Tensor { tensor, address: buffer.address, stream: &buffer.device.stream }
         });
-        let stream = &stage.machine.device(conditions.data_device)?.stream;
-        stage.machine.device(conditions.current_device)?;
+        let stream = &staged.machine.device(conditions.data_device)?.stream;
+        staged.machine.device(conditions.current_device)?;
         Ok(Call { example, stream, program, tensors: tensors.collect() })
     }
 
@@ -45,7 +45,8 @@ impl<'a> Call<'a> {
     /// What `load` makes of the case's `source`, built for the data's device. It runs once for each worker, image,
     /// device and type `T`.
     pub fn cached<T: 'static>(&self, load: impl FnOnce(&Arc<CudaContext>, Ptx) -> Result<T>) -> Result<Rc<T>> {
-        let (program, context) = (self.program.ok_or("the case has no `source`")?, self.stream.context());
+        let (program, context) =
+            (self.program.ok_or(Misuse("the case has no `source`".into()))?, self.stream.context());
         program.cached(context.ordinal(), |image| keeping_current(|| load(context, image)))
     }
 
@@ -64,14 +65,14 @@ impl<'a> Call<'a> {
         match self.list(name)?[..] {
             [] => Ok(None),
             [tensor] if tensor.tensor.member.is_none() => Ok(Some(tensor)),
-            _ => Err(format!("`{name}` is a list").into()),
+            _ => Err(Misuse(format!("`{name}` is a list")).into()),
         }
     }
 
     /// The members of a list of tensors.
     pub fn list(&self, name: &str) -> Result<Vec<Tensor<'a>>> {
         let known = self.example.case.args.iter().map(|arg| arg.name.as_str());
-        Ok(self.tensors[self.example.span(name).ok_or_else(|| unknown("tensor", name, known))?].to_vec())
+        Ok(self.tensors[self.example.span(name).ok_or_else(|| Misuse(unknown("tensor", name, known)))?].to_vec())
     }
 }
 
@@ -94,7 +95,7 @@ impl<'a> Tensor<'a> {
         self.tensor.shape.iter().map(|size| *size as usize).collect()
     }
 
-    /// In elements.
+    /// The stride of each dimension, in elements.
     pub fn strides(&self) -> Vec<usize> {
         self.tensor.strides.iter().map(|stride| *stride as usize).collect()
     }
@@ -119,49 +120,42 @@ impl<'a> Tensor<'a> {
         self.stream.context()
     }
 
-    /// Its memory from the first element to the last, as cudarc sees it. `T` must have the size of its dtype.
+    /// Its memory from the first element to the last, as cudarc sees it.
+    ///
+    /// `T` must have the size of its dtype, and every bit pattern must be a valid `T`, since outputs and the gaps of
+    /// strided tensors hold poison. So a `bool` tensor is taken as `u8`.
     pub fn slice<T>(&self) -> Result<Slice<'a, T>> {
-        if size_of::<T>() != self.dtype().size() {
-            return Err(
-                format!("`{}` holds {}, not {}", self.tensor.name, self.dtype(), std::any::type_name::<T>()).into()
-            );
+        if has_invalid_bits::<T>() {
+            let (name, wanted) = (&self.tensor.name, std::any::type_name::<T>());
+            return Err(Misuse(format!("`{name}` may hold bits that are no {wanted}; take it as integers")).into());
         }
-        // SAFETY: the memory holds that many elements while the call lasts, and `Slice` never lets cudarc free it.
-        let slice =
-            keeping_current(|| unsafe { self.stream.upgrade_device_ptr(self.address, self.tensor.extent as usize) });
-        Ok(Slice { slice: ManuallyDrop::new(slice), call: PhantomData })
+        // SAFETY: every bit pattern is a valid `T`.
+        unsafe { self.slice_unchecked() }
+    }
+
+    /// Like [`slice`](Self::slice), for a `T` such as `bool`.
+    ///
+    /// # Safety
+    /// Every element that is copied to the host must be a valid `T`.
+    pub unsafe fn slice_unchecked<T>(&self) -> Result<Slice<'a, T>> {
+        let example::Tensor { name, dtype, extent, .. } = self.tensor;
+        if size_of::<T>() != dtype.size() {
+            return Err(format!("`{name}` holds {dtype}, not {}", std::any::type_name::<T>()).into());
+        }
+        // SAFETY: the memory holds that many elements while the call lasts, and a `View` never lets cudarc free it.
+        let slice = keeping_current(|| unsafe { self.stream.upgrade_device_ptr(self.address, *extent as usize) });
+        Ok(Box::new(View(ManuallyDrop::new(slice), PhantomData)))
     }
 }
 
-/// A tensor's memory, as a [`CudaSlice`] that is not freed.
-pub struct Slice<'a, T> {
-    slice: ManuallyDrop<CudaSlice<T>>,
-    call: PhantomData<&'a ()>,
-}
-
-impl<T> Deref for Slice<'_, T> {
-    type Target = CudaSlice<T>;
-
-    fn deref(&self) -> &CudaSlice<T> {
-        &self.slice
-    }
-}
-
-impl<T> DerefMut for Slice<'_, T> {
-    fn deref_mut(&mut self) -> &mut CudaSlice<T> {
-        &mut self.slice
-    }
-}
-
-impl<T> Drop for Slice<'_, T> {
-    fn drop(&mut self) {
-        // SAFETY: the field is not used again.
-        keeping_current(|| unsafe { ManuallyDrop::take(&mut self.slice) }.leak());
-    }
+/// The compiler stores `None` in an invalid bit pattern of `T` if there is one. Of the types that cudarc copies to the
+/// host without an `unsafe impl` of the user's, that finds all that have one: `bool`, and arrays of it.
+fn has_invalid_bits<T>() -> bool {
+    size_of::<Option<T>>() == size_of::<T>()
 }
 
 /// cudarc changes the current context freely, and which one is current is part of what a launcher is tested on.
-fn keeping_current<T>(work: impl FnOnce() -> T) -> T {
+pub(super) fn keeping_current<T>(work: impl FnOnce() -> T) -> T {
     let before = result::ctx::get_current();
     let value = work();
     if let Ok(Some(context)) = before {
@@ -169,4 +163,10 @@ fn keeping_current<T>(work: impl FnOnce() -> T) -> T {
         let _ = unsafe { result::ctx::set_current(context) };
     }
     value
+}
+
+#[test]
+fn a_type_with_invalid_bit_patterns_is_told_from_a_number() {
+    assert!(has_invalid_bits::<bool>() && has_invalid_bits::<[bool; 4]>() && has_invalid_bits::<char>());
+    assert!(!has_invalid_bits::<u8>() && !has_invalid_bits::<[half::f16; 2]>() && !has_invalid_bits::<f64>());
 }

@@ -13,7 +13,7 @@ use crate::expr::Vars;
 /// The part of an example that a reference sees: all of it, or some items of a huge batch.
 pub struct Window {
     pub vars: Vars,
-    /// For each tensor, a run of its elements and the shape that they have.
+    /// For each tensor, the range of its elements that the reference sees, and the shape that they have.
     pub parts: Vec<(Range<u64>, Vec<u64>)>,
 }
 
@@ -45,7 +45,7 @@ impl Values {
         }
     }
 
-    /// Whether an integer dtype holds one of them, once rounded. A `u64` is given by its bits.
+    /// Whether an integer dtype holds the value at `index`, once rounded. A `u64` is given by its bits.
     pub fn fits(&self, index: usize, dtype: DType) -> bool {
         let value = self.at(index);
         matches!((self, dtype), (Values::Integers(_), DType::U64))
@@ -60,11 +60,11 @@ pub struct Host<'a> {
     pub(crate) example: &'a Example<'a>,
     pub(crate) window: &'a Window,
     pub(crate) nudge: Option<&'a Nudge>,
-    /// For finite differences: a tensor, an index, and the value that stands there instead.
+    /// Finite differences change one element: these are its tensor, its index and its new value.
     pub(crate) moved: Option<(usize, u64, f64)>,
-    /// For finite differences: outputs that the case lacks, and the tensors whose shapes they have.
+    /// Finite differences need outputs that the case lacks. This maps each to the tensor whose shape it has.
     pub(crate) stand_ins: Option<&'a indexmap::IndexMap<String, String>>,
-    /// By tensor.
+    /// What the reference has set, by the tensor's position.
     pub(crate) outputs: HashMap<usize, Computed>,
 }
 
@@ -102,9 +102,7 @@ impl<'a> Host<'a> {
     /// An input's elements, in row-major order.
     pub fn values(&self, name: &str) -> Result<Vec<f64>> {
         let mut values = self.read(name, Number::float)?;
-        if let Some((_, index, value)) =
-            self.moved.filter(|moved| self.find(name).is_ok_and(|tensor| tensor == moved.0))
-        {
+        if let Some((_, index, value)) = self.moved.filter(|moved| self.position(name) == Some(moved.0)) {
             values[index as usize] = value;
         }
         Ok(values)

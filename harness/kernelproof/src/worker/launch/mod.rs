@@ -6,22 +6,25 @@ mod cpp;
 mod host;
 mod inline;
 mod python;
+mod slice;
 mod vars;
 
 use std::any::{Any, TypeId};
 use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
+use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
 use cudarc::nvrtc::Ptx;
 
-pub use call::{Call, Slice, Tensor};
+pub use call::{Call, Tensor};
 pub use cpp::was_abandoned;
 pub use host::{Host, Window};
+pub use slice::{Slice, View};
 pub use vars::FromVar;
 
-use super::device::{Buffer, Stage};
+use super::device::{Buffer, StagedTensors};
 use super::protocol::Stop;
 use crate::base::finding::{Finding, Kind};
 use crate::case::Launcher;
@@ -29,7 +32,12 @@ use crate::compile::{Program, rounding_positions};
 use crate::example::Step;
 
 /// What launchers and references return. `?` works on any error.
-pub type Result<T = (), E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
+pub type Result<T = (), E = Box<dyn Error + Send + Sync>> = std::result::Result<T, E>;
+
+/// An error that shows a bug in the launcher, such as a misspelt name. It never counts as a refusal.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Misuse(String);
 
 type RustLauncher = dyn Fn(&Call) -> Result + Send + Sync;
 type RustReference = dyn Fn(&mut Host) -> Result + Send + Sync;
@@ -44,7 +52,7 @@ pub struct Registry {
 /// A program, and what has been loaded from it.
 pub struct Loaded {
     program: Program,
-    /// By device and type.
+    /// What has been loaded, by device and by its Rust type.
     cache: RefCell<HashMap<(usize, TypeId), Rc<dyn Any>>>,
     rounding_positions: OnceCell<HashSet<String>>,
 }
@@ -54,7 +62,7 @@ impl Loaded {
         Loaded { program, cache: RefCell::default(), rounding_positions: OnceCell::new() }
     }
 
-    /// Whether the kernels of `steps` compute with a position in f32. Where host code launches them, whether any does.
+    /// Whether the kernels of `steps` compute with a position in f32. For host code, all kernels count.
     pub fn rounds_positions(&self, steps: &[Step]) -> bool {
         let ptx = || self.program.ptx.as_ref().and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
         let rounding = self.rounding_positions.get_or_init(|| rounding_positions(&ptx()));
@@ -80,7 +88,7 @@ impl Loaded {
 #[expect(clippy::large_enum_variant, reason = "there is one for each launch, and it is never stored")]
 pub enum Returned {
     Accepted,
-    /// With the launcher's own words.
+    /// The launcher declined the example on purpose, in these words.
     Refused(String),
     Failed(Finding),
 }
@@ -89,34 +97,43 @@ pub struct Launched<'m> {
     pub returned: Returned,
     /// What to call the work in progress, if the driver says only that it failed.
     pub what: String,
-    /// Memory that the kernels use.
-    _kept: Vec<Buffer<'m>>,
+    /// The device copies of list arguments, which must outlive the kernels.
+    _lists: Vec<Buffer<'m>>,
 }
 
 /// Starts a launcher, or a reference that runs on the device.
 pub fn start<'m>(
     launcher: &Launcher,
     steps: &[Step],
-    stage: &Stage<'m, '_>,
+    staged: &StagedTensors<'m, '_>,
     program: Option<&Loaded>,
     registry: &Registry,
 ) -> Result<Launched<'m>, Stop> {
-    let by_host_code =
-        |name: &str, returned| Ok(Launched { returned, what: format!("the work of `{name}`"), _kept: Vec::new() });
-    match (launcher, program) {
-        (Launcher::Inline(_), Some(program)) => inline::launch(steps, stage, program),
-        (Launcher::Cpp(_), Some(program)) => cpp::launch(&steps[0], stage, program),
-        (Launcher::Rust { name, .. }, _) => {
-            let call = Call::new(stage, program)?;
-            let returned = match guarded(|| registry.launchers[name](&call)) {
-                Ok(Ok(())) => Returned::Accepted,
-                Ok(Err(error)) => Returned::Refused(with_causes(&*error)),
-                Err(panic) => Returned::Failed(Finding::from_text(Kind::Crash, &format!("`{name}` panicked: {panic}"))),
-            };
-            by_host_code(name, returned)
+    let (name, returned) = match (launcher, program) {
+        (Launcher::Inline(_), Some(program)) => return inline::launch(steps, staged, program),
+        (Launcher::Cpp(_), Some(program)) => {
+            let step = &steps[0];
+            (&step.callee, cpp::call(step, staged, program).or_else(|error| error.report(step))?)
         }
-        (Launcher::Python { file, call }, _) => by_host_code(&call.name, python::launch(file, call, steps, stage)?),
-        _ => Err(Stop::Unsupported("this form of launcher".into())),
+        (Launcher::Rust { name, .. }, _) => {
+            let call = Call::new(staged, program)?;
+            (name, call_rust(name, || registry.launchers[name](&call)))
+        }
+        (Launcher::Python { file, call }, _) => (&call.name, python::launch(file, call, steps, staged)?),
+        _ => return Err(Stop::Unsupported("this form of launcher".into())),
+    };
+    Ok(Launched { returned, what: format!("the work of `{name}`"), _lists: Vec::new() })
+}
+
+fn call_rust(name: &str, launcher: impl FnOnce() -> Result) -> Returned {
+    let crash = |how: String| Returned::Failed(Finding::from_text(Kind::Crash, &format!("`{name}` {how}")));
+    match catch_panic(launcher) {
+        Ok(Ok(())) => Returned::Accepted,
+        Ok(Err(error)) if causes(&*error).any(|cause| cause.is::<Misuse>()) => {
+            crash(format!("failed: {}", with_causes(&*error)))
+        }
+        Ok(Err(error)) => Returned::Refused(with_causes(&*error)),
+        Err(panic) => crash(format!("panicked: {panic}")),
     }
 }
 
@@ -124,7 +141,8 @@ pub fn start<'m>(
 pub fn compute(reference: &Launcher, host: &mut Host, registry: &Registry) -> Result<(), Stop> {
     match reference {
         Launcher::Rust { name, place } => {
-            let result = guarded(|| registry.references[name](host).map_err(|error| with_causes(&*error))).flatten();
+            let result =
+                catch_panic(|| registry.references[name](host).map_err(|error| with_causes(&*error))).flatten();
             result.map_err(|cause| Stop::Error(format!("{place}: the reference `{name}` failed: {cause}")))
         }
         Launcher::Python { file, call } => python::compute(file, call, host),
@@ -133,19 +151,26 @@ pub fn compute(reference: &Launcher, host: &mut Host, registry: &Registry) -> Re
 }
 
 /// Turns a panic into its message.
-fn guarded<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
         let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
         text.unwrap_or("no message").to_owned()
     })
 }
 
-fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
+/// The error itself, and then each of its sources.
+fn causes<'e>(error: &'e (dyn Error + 'static)) -> impl Iterator<Item = &'e (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&cause| cause.source())
+}
+
+fn with_causes(error: &(dyn Error + 'static)) -> String {
+    let append = |text: String, cause: String| if text.contains(&cause) { text } else { format!("{text}: {cause}") };
+    causes(error).map(ToString::to_string).reduce(append).unwrap_or_default()
+}
+
+#[test]
+fn a_misspelt_name_is_no_refusal() {
+    let misspelt = call_rust("f", || vars::read::<i64>(&Default::default(), "m").map(drop));
+    assert!(matches!(misspelt, Returned::Failed(Finding { kind: Kind::Crash, .. })));
+    assert!(matches!(call_rust("f", || Err("too long".into())), Returned::Refused(_)));
 }

@@ -1,6 +1,6 @@
 //! An example's variables as Rust values.
 
-use super::Result;
+use super::{Misuse, Result};
 use crate::base::dtype::DType;
 use crate::base::text::unknown;
 use crate::expr::{Value, Vars};
@@ -11,11 +11,11 @@ pub trait FromVar: Sized {
     fn from_var(value: Opaque) -> Result<Self, String>;
 }
 
-/// Keeps [`Value`] out of the public interface, and so [`FromVar`] closed.
+/// This keeps [`Value`] out of the public interface, so that no other crate can implement [`FromVar`].
 pub struct Opaque<'a>(&'a Value);
 
 pub(super) fn read<T: FromVar>(vars: &Vars, name: &str) -> Result<T> {
-    let value = vars.get(name).ok_or_else(|| unknown("variable", name, vars.keys().map(String::as_str)))?;
+    let value = vars.get(name).ok_or_else(|| Misuse(unknown("variable", name, vars.keys().map(String::as_str))))?;
     Ok(T::from_var(Opaque(value)).map_err(|cause| format!("the variable `{name}`: {cause}"))?)
 }
 

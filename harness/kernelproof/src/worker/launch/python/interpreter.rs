@@ -9,34 +9,38 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
+use serde_json::{Map, json};
 
 use super::{Request, embed};
+use crate::base::dtype::DType;
 use crate::case::{Case, Launcher};
 use crate::worker::device::heap;
 use crate::worker::protocol::{self, BUILDING_MARK, BUILT_MARK};
 
 const SCRIPT: &str = include_str!("serve.py");
 
-/// A process can hold only one, and only once: if it failed to start, the reason stays.
-static INSIDE: Mutex<Option<Result<Interpreter, String>>> = Mutex::new(None);
-static BESIDE: Mutex<Option<Result<Interpreter, String>>> = Mutex::new(None);
+/// A process can embed only one interpreter, and only once, so if it failed to start, the reason stays.
+static EMBEDDED: Mutex<Option<Result<Interpreter, String>>> = Mutex::new(None);
+static SEPARATE: Mutex<Option<Result<Interpreter, String>>> = Mutex::new(None);
 
 pub struct Interpreter {
     socket: BufReader<UnixStream>,
-    /// `None` if it is a thread of this process. It ends with the worker's process group.
+    /// This is `None` for an embedded interpreter. A separate one ends with the worker's process group.
     process: Option<Child>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Answer {
-    /// The function came back. From a reference, eight bytes follow for each element of these tensors, which are floats
+    /// The function returned. From a reference, eight bytes follow for each element of these tensors, which are floats
     /// where the flag is set.
-    Given(Vec<(usize, bool)>),
-    /// The exception on the first line, and then its traceback.
-    Raised(String),
+    Returned(Vec<(usize, bool)>),
+    /// The function raised an exception on purpose. The first line names it, and its traceback follows.
+    Refusal(String),
+    /// An exception shows a bug in the function. The text is like that of a refusal.
+    Crash(String),
     /// A result has another shape or dtype than its tensor.
-    Unlike(String),
+    Mismatch(String),
     /// The case and the file do not go together.
     Mistake(String),
 }
@@ -62,27 +66,29 @@ pub fn cannot_run(python: &Command) -> String {
 /// A launcher must share the worker's addresses, streams and sanitizer, so its interpreter is a thread of the worker,
 /// and serves its reference too. Any other reference gets a process, where no library meets the virtual driver.
 pub fn with<T>(case: &Case, work: impl FnOnce(&mut Interpreter) -> Result<T>) -> Result<T> {
-    let inside = matches!(case.launch, Launcher::Python { .. });
-    let mut slot = if inside { &INSIDE } else { &BESIDE }.lock().unwrap_or_else(PoisonError::into_inner);
-    let start = || Interpreter::start(inside).map_err(|error| format!("{error:#}"));
+    let is_embedded = matches!(case.launch, Launcher::Python { .. });
+    let mut slot = if is_embedded { &EMBEDDED } else { &SEPARATE }.lock().unwrap_or_else(PoisonError::into_inner);
+    let start = || Interpreter::start(is_embedded).map_err(|error| format!("{error:#}"));
     let done = slot.get_or_insert_with(start).as_mut().map_err(|cause| anyhow!("{cause}")).and_then(work);
-    if done.is_err() && !inside {
+    if done.is_err() && !is_embedded {
         *slot = None;
     }
     done
 }
 
 impl Interpreter {
-    fn start(inside: bool) -> Result<Interpreter> {
+    fn start(is_embedded: bool) -> Result<Interpreter> {
         // `serve.py` says when it has imported the first file.
         println!("{BUILDING_MARK}");
         let (ours, theirs) = UnixStream::pair()?;
         let arguments = |socket: i32| {
             let heap = [heap::allocate as *const () as usize, heap::free as *const () as usize];
-            let setup = serde_json::json!({"socket": socket, "marks": [BUILDING_MARK, BUILT_MARK], "heap": heap});
+            let describe = |dtype: DType| json!({"name": dtype.numpy(), "size": dtype.size(), "kind": dtype.kind()});
+            let dtypes = Map::from_iter(DType::all().map(|dtype| (dtype.to_string(), describe(dtype))));
+            let setup = json!({"socket": socket, "marks": [BUILDING_MARK, BUILT_MARK], "heap": heap, "dtypes": dtypes});
             ["-u", "-c", SCRIPT, &setup.to_string()].map(str::to_owned)
         };
-        let process = if inside {
+        let process = if is_embedded {
             embed::start(&arguments(theirs.as_raw_fd()), theirs)?;
             None
         } else {

@@ -5,9 +5,11 @@ mod interpreter;
 mod launcher;
 mod reference;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::Serialize;
+use serde_json::{Value as Json, json};
 
 pub use launcher::launch;
 pub use reference::compute;
@@ -24,35 +26,42 @@ struct Request<'a> {
     file: &'a Path,
     function: &'a str,
     arguments: Vec<Parameter>,
-    /// The example's, by position.
-    tensors: Vec<Tensor<'a>>,
+    /// All the example's tensors, by position.
+    tensors: Vec<Json>,
+    /// The positions of the tensors among the arguments.
+    passed: BTreeSet<usize>,
     /// The positions of the tensors that returned values stand for, in order.
     results: Vec<usize>,
-    /// `None` for a reference.
-    gpu: Option<launcher::Gpu>,
+    /// The launcher's device, stream and context. This is null for a reference.
+    gpu: Json,
 }
 
-#[derive(Serialize)]
-struct Tensor<'a> {
-    name: &'a str,
-    role: &'static str,
-    dtype: DType,
-    shape: &'a [u64],
-    /// `None` for a reference.
-    memory: Option<launcher::Memory<'a>>,
-}
-
-impl<'a> Tensor<'a> {
-    fn new(tensor: &'a example::Tensor, shape: &'a [u64], memory: Option<launcher::Memory<'a>>) -> Tensor<'a> {
-        Tensor { name: &tensor.name, role: tensor.role.name(), dtype: tensor.dtype, shape, memory }
+impl<'a> Request<'a> {
+    /// A request for a reference, whose results are the `out` tensors. Each tensor comes with its shape.
+    fn new(
+        file: &'a Path,
+        call: &'a HostCall,
+        arguments: &[Argument],
+        tensors: impl Iterator<Item = (&'a example::Tensor, &'a Vec<u64>)>,
+    ) -> Result<Self, Stop> {
+        if !call.template.is_empty() {
+            return Err(mistake(call, "a Python function takes no template arguments; pass them as parameters"));
+        }
+        let (mut passed, mut results, mut described) = (BTreeSet::new(), Vec::new(), Vec::new());
+        let arguments = parameters(arguments, &mut passed).map_err(|cause| mistake(call, cause))?;
+        for (position, (example::Tensor { name, role, dtype, .. }, shape)) in tensors.enumerate() {
+            results.extend((*role == Role::Out).then_some(position));
+            described.push(json!({"name": name, "role": role.name(), "dtype": dtype, "shape": shape}));
+        }
+        Ok(Request { file, function: &call.name, arguments, tensors: described, passed, results, gpu: Json::Null })
     }
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase", tag = "kind", content = "value")]
 enum Parameter {
-    Plain(serde_json::Value),
-    /// As text, since JSON has no infinities.
+    Plain(Json),
+    /// A float travels as text, since JSON has no infinities.
     Float(String),
     Dtype(DType),
     Tensor(usize),
@@ -61,22 +70,24 @@ enum Parameter {
     Stream,
 }
 
-fn parameters(arguments: &[Argument], call: &HostCall) -> Result<Vec<Parameter>, Stop> {
+/// Also adds the position of each tensor among the arguments to `passed`.
+fn parameters(arguments: &[Argument], passed: &mut BTreeSet<usize>) -> Result<Vec<Parameter>, &'static str> {
     let parameter = |argument: &Argument| {
+        let mut tensor = |position| {
+            passed.insert(position);
+            Parameter::Tensor(position)
+        };
         Ok(match argument {
             Argument::Scalar(value, _) => scalar(value),
-            Argument::Tensor(position, 0) => Parameter::Tensor(*position),
-            Argument::Tensor(..) => return Err(mistake(call, "Python takes whole tensors; slice one in the function")),
-            Argument::Tensors(members) => Parameter::List(members.clone().map(Parameter::Tensor).collect()),
-            Argument::Null => Parameter::Plain(serde_json::Value::Null),
+            Argument::Tensor(position, 0) => tensor(*position),
+            Argument::Tensor(..) => return Err("Python takes whole tensors; slice one in the function"),
+            Argument::Tensors(members) => Parameter::List(members.clone().map(tensor).collect()),
+            Argument::Null => Parameter::Plain(Json::Null),
             Argument::Stream => Parameter::Stream,
-            Argument::Fields(fields) => Parameter::Tuple(parameters(fields, call)?),
+            Argument::Fields(fields) => Parameter::Tuple(parameters(fields, passed)?),
         })
     };
-    match call.template.is_empty() {
-        true => arguments.iter().map(parameter).collect(),
-        false => Err(mistake(call, "a Python function takes no template arguments; pass them as parameters")),
-    }
+    arguments.iter().map(parameter).collect()
 }
 
 fn scalar(value: &Value) -> Parameter {
@@ -87,10 +98,6 @@ fn scalar(value: &Value) -> Parameter {
         Value::Word(word) => DType::named(word).map_or_else(|| Parameter::Plain((**word).into()), Parameter::Dtype),
         Value::List(members) => Parameter::List(members.iter().map(scalar).collect()),
     }
-}
-
-fn outs(tensors: &[example::Tensor]) -> Vec<usize> {
-    (0..tensors.len()).filter(|position| tensors[*position].role == Role::Out).collect()
 }
 
 fn mistake(call: &HostCall, cause: impl std::fmt::Display) -> Stop {

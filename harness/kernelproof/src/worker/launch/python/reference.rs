@@ -1,15 +1,14 @@
 //! A Python reference: it is given copies of the inputs, as 64-bit numbers in row-major order.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{anyhow, bail};
 
 use super::interpreter::{self, Answer};
-use super::{Parameter, Request, Tensor, mistake, outs, parameters};
+use super::{Request, mistake};
 use crate::base::number::Number;
 use crate::case::{Choices, HostCall};
-use crate::example::Argument;
+use crate::example::{Argument, Tensor};
 use crate::expr::{Measure, Scope, Tensors};
 use crate::worker::launch::Host;
 use crate::worker::launch::host::Values;
@@ -17,32 +16,23 @@ use crate::worker::protocol::Stop;
 
 pub fn compute(file: &Path, call: &HostCall, host: &mut Host) -> Result<(), Stop> {
     let (example, window) = (host.example, host.window);
-    let tensors =
-        example.tensors.iter().zip(&window.parts).map(|(tensor, (_, shape))| Tensor::new(tensor, shape, None));
-    let results = match host.stand_ins {
-        Some(stand_ins) => stand_ins.values().filter_map(|name| example.named(name)).collect(),
-        None => outs(&example.tensors),
-    };
-    let arguments = parameters(&arguments(call, host)?, call)?;
-    let request = Request { file, function: &call.name, arguments, tensors: tensors.collect(), results, gpu: None };
-
+    let shapes = window.parts.iter().map(|(_, shape)| shape);
+    let mut request = Request::new(file, call, &arguments(call, host)?, example.tensors.iter().zip(shapes))?;
+    if let Some(stand_ins) = host.stand_ins {
+        request.results = stand_ins.values().filter_map(|name| example.named(name)).collect();
+    }
     let done = interpreter::with(example.case, |python| {
-        let mut elements = Vec::new();
-        let passed = passed(&request.arguments).into_iter().map(|position| &example.tensors[position]);
-        for tensor in passed.filter(|tensor| tensor.role.is_input()) {
-            let read = match tensor.dtype.is_float() {
-                true => {
-                    host.values(&tensor.name).map(|all| elements.extend(all.into_iter().flat_map(f64::to_le_bytes)))
-                }
-                false => {
-                    host.integers(&tensor.name).map(|all| elements.extend(all.into_iter().flat_map(i64::to_le_bytes)))
-                }
+        let (mut elements, passed) = (Vec::new(), request.passed.iter().map(|position| &example.tensors[*position]));
+        for Tensor { name, dtype, .. } in passed.filter(|tensor| tensor.role.is_input()) {
+            let read = match dtype.is_float() {
+                true => host.values(name).map(|all| elements.extend(all.into_iter().flat_map(f64::to_le_bytes))),
+                false => host.integers(name).map(|all| elements.extend(all.into_iter().flat_map(i64::to_le_bytes))),
             };
             read.map_err(|cause| anyhow!(cause))?;
         }
         let given = match python.call(&request, &elements)?.answer {
-            Answer::Given(given) => given,
-            Answer::Raised(cause) | Answer::Unlike(cause) | Answer::Mistake(cause) => bail!(cause),
+            Answer::Returned(given) => given,
+            Answer::Refusal(why) | Answer::Crash(why) | Answer::Mismatch(why) | Answer::Mistake(why) => bail!(why),
         };
         for (position, is_float) in given {
             let len = window.parts[position].1.iter().product::<u64>() as usize;
@@ -56,16 +46,6 @@ pub fn compute(file: &Path, call: &HostCall, host: &mut Host) -> Result<(), Stop
     done.map_err(|cause| mistake(call, format!("the reference `{}` failed: {cause:#}", call.name)))
 }
 
-/// The positions of the tensors among the parameters.
-fn passed(parameters: &[Parameter]) -> BTreeSet<usize> {
-    let within = |parameter: &Parameter| match parameter {
-        Parameter::Tensor(position) => BTreeSet::from([*position]),
-        Parameter::List(members) | Parameter::Tuple(members) => passed(members),
-        _ => BTreeSet::new(),
-    };
-    parameters.iter().flat_map(within).collect()
-}
-
 /// The call's arguments for the window, in which the batch and all that follows from it are smaller.
 fn arguments(call: &HostCall, host: &Host) -> Result<Vec<Argument>, Stop> {
     let (example, mut vars) = (host.example, host.window.vars.clone());
@@ -77,7 +57,7 @@ fn arguments(call: &HostCall, host: &Host) -> Result<Vec<Argument>, Stop> {
     Ok(example.arguments(call, &Scope { tensors: Some(host), ..Scope::new(&vars, example.device) })?)
 }
 
-/// The tensors as a reference has them: the window's part, contiguous.
+/// A reference sees the window's part of each tensor, stored contiguously.
 impl Tensors for Host<'_> {
     fn measure(&self, name: &str, member: Option<usize>, measure: Measure, dim: i64) -> Result<i64, String> {
         let whole = self.example.measure(name, member, measure, dim)?;

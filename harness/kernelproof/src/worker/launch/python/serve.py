@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import dis
 import functools
 import importlib
 import importlib.util
@@ -21,9 +22,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 SETUP = json.loads(sys.argv.pop())
-DTYPES = {"bf16": "bfloat16", "bool": "bool"} | {
-    f"{word[0]}{bits}": f"{word}{bits}" for word in ("float", "int", "uint") for bits in (8, 16, 32, 64)
-}
+DTYPES = SETUP["dtypes"]
 # While the function is inside one of these modules, it is not hanging.
 BUILDERS = (
     "importlib._bootstrap",
@@ -37,6 +36,9 @@ BUILDERS = (
     "cupy.cuda.compiler",
     "numba.core.compiler",
 )
+# These exceptions show a bug even if a `raise` statement made them. Triton's and CuPy's are known by name.
+BUGS = (NameError, AttributeError, ImportError, SyntaxError, RecursionError, SystemError)
+COMPILE_ERRORS = ("CompilationError", "CompileException")
 Spec = dict[str, Any]
 
 
@@ -44,11 +46,15 @@ class Mistake(Exception):
     """The case and the file do not go together."""
 
 
-class Unlike(Exception):
+class Mismatch(Exception):
     """A result has another shape or dtype than its tensor."""
 
 
-class Clock:
+class Refusal(Exception):
+    """The function raised an exception on purpose."""
+
+
+class BuildClock:
     """Tells the worker's parent, by marks in the output, which time went into imports and builds."""
 
     def __init__(self) -> None:
@@ -78,13 +84,14 @@ class Clock:
 class Pointer:
     """Device memory, as any library with the CUDA Array Interface takes it."""
 
-    def __init__(self, address: int, typestr: str, shape: list[int], strides: list[int]) -> None:
+    def __init__(self, address: int, typestr: str, shape: list[int], strides: list[int], stream: int | None) -> None:
         self.__cuda_array_interface__ = {
-            "version": 2,
-            "data": (address, False),
+            "version": 3,
+            "data": (address if all(shape) else 0, False),
             "typestr": typestr,
             "shape": tuple(shape),
             "strides": tuple(strides),
+            "stream": stream,
         }
 
 
@@ -94,10 +101,11 @@ class Plain:
     def dtype(self, name: str) -> Any:
         return name
 
-    def tensor(self, spec: Spec) -> Any:
-        dtype, memory = spec["dtype"], spec["memory"]
-        typestr = {"bool": "|b1", "bf16": "<V2"}.get(dtype) or f"<{dtype[0]}{size_of(dtype)}"
-        return Pointer(memory["address"], typestr, spec["shape"], byte_strides(spec))
+    def tensor(self, spec: Spec, stream: int) -> Any:
+        # The interface writes the legacy default stream as 1.
+        return Pointer(
+            spec["memory"]["address"], typestr(spec["dtype"]), spec["shape"], byte_strides(spec), stream or 1
+        )
 
     def stream(self, gpu: Spec) -> contextlib.AbstractContextManager[Any]:
         """Makes the caller's stream the library's current one, but not for a later case that uses another library."""
@@ -120,14 +128,15 @@ class Torch(Plain):
             torch._C._cuda_changeCurrentAllocator(torch._C._cuda_customAllocator(*SETUP["heap"]))
 
     def dtype(self, name: str) -> Any:
-        return getattr(self.torch, DTYPES[name])
+        return getattr(self.torch, DTYPES[name]["name"])
 
-    def tensor(self, spec: Spec) -> Any:
+    def tensor(self, spec: Spec, stream: int) -> Any:
         dtype, memory = self.dtype(spec["dtype"]), spec["memory"]
         if memory["bytes"] == 0:
             return self.torch.empty_strided(spec["shape"], memory["strides"], dtype=dtype, device=memory["device"])
-        # As bytes, since the interface has no bf16.
-        whole = self.torch.as_tensor(Pointer(memory["address"], "|u1", [memory["bytes"]], [1]), device=memory["device"])
+        # The interface has no bf16, so this passes bytes. It needs no stream, as the caller's is made current.
+        pointer = Pointer(memory["address"], "|u1", [memory["bytes"]], [1], None)
+        whole = self.torch.as_tensor(pointer, device=memory["device"])
         return whole.view(dtype).as_strided(spec["shape"], memory["strides"])
 
     @contextlib.contextmanager
@@ -141,7 +150,7 @@ class Torch(Plain):
 
     def store(self, result: Any, tensor: Any, spec: Spec) -> None:
         result = self.torch.as_tensor(result).detach()
-        tensor.copy_(alike(result, spec, tensor.dtype))
+        tensor.copy_(reshaped(result, spec, tensor.dtype))
 
 
 class CuPy(Plain):
@@ -164,9 +173,10 @@ class CuPy(Plain):
         cupy.cuda.set_allocator(allocator.malloc)
 
     def dtype(self, name: str) -> Any:
-        return self.cupy.dtype(require("ml_dtypes").bfloat16 if name == "bf16" else DTYPES[name])
+        own = DTYPES[name]["name"]
+        return self.cupy.dtype(getattr(require("ml_dtypes"), own) if "V" in typestr(name) else own)
 
-    def tensor(self, spec: Spec) -> Any:
+    def tensor(self, spec: Spec, stream: int) -> Any:
         cuda, dtype, memory = self.cupy.cuda, self.dtype(spec["dtype"]), spec["memory"]
         if memory["bytes"] == 0:
             with cuda.Device(memory["device"]):
@@ -187,13 +197,13 @@ class CuPy(Plain):
 
     def store(self, result: Any, tensor: Any, spec: Spec) -> None:
         with tensor.device:
-            self.cupy.copyto(tensor, alike(self.cupy.asarray(result), spec, tensor.dtype))
+            self.cupy.copyto(tensor, reshaped(self.cupy.asarray(result), spec, tensor.dtype))
 
 
 LIBRARIES: dict[str, Any] = {"torch": Torch, "cupy": CuPy}
 
 
-class HeapFinder:
+class AllocatorHook:
     """Gives a library the worker's allocator as soon as it is imported, which is before it can have allocated."""
 
     def __init__(self) -> None:
@@ -217,12 +227,15 @@ class HeapFinder:
         return spec
 
 
-def size_of(dtype: str) -> int:
-    return 1 if dtype == "bool" else int(dtype.lstrip("bfiu")) // 8
+def typestr(dtype: str) -> str:
+    """The dtype in the array interface. A float that NumPy lacks is opaque bytes there."""
+    name, kind, size = (DTYPES[dtype][key] for key in ("name", "kind", "size"))
+    is_foreign = kind == "f" and name != f"float{8 * size}"
+    return f"{'|' if size == 1 else '<'}{'V' if is_foreign else kind}{size}"
 
 
 def byte_strides(spec: Spec) -> list[int]:
-    return [stride * size_of(spec["dtype"]) for stride in spec["memory"]["strides"]]
+    return [stride * DTYPES[spec["dtype"]]["size"] for stride in spec["memory"]["strides"]]
 
 
 def require(name: str) -> Any:
@@ -234,12 +247,12 @@ def require(name: str) -> Any:
         ) from None
 
 
-def alike(result: Any, spec: Spec, dtype: Any = None) -> Any:
+def reshaped(result: Any, spec: Spec, dtype: Any = None) -> Any:
     """The result in the shape of its tensor, from which it may differ by dimensions of one."""
     if [size for size in result.shape if size != 1] != [size for size in spec["shape"] if size != 1]:
-        raise Unlike(f"the result for `{spec['name']}` has shape {list(result.shape)}, not {spec['shape']}")
+        raise Mismatch(f"the result for `{spec['name']}` has shape {list(result.shape)}, not {spec['shape']}")
     if dtype is not None and result.dtype != dtype:
-        raise Unlike(f"the result for `{spec['name']}` holds {result.dtype}, not {dtype}")
+        raise Mismatch(f"the result for `{spec['name']}` holds {result.dtype}, not {dtype}")
     return result.reshape(spec["shape"])
 
 
@@ -340,11 +353,18 @@ def arguments(request: Spec, tensor: Callable[[int], Any], dtype: Callable[[str]
     return [make(parameter) for parameter in request["arguments"]]
 
 
-def passed(request: Spec) -> list[int]:
-    """The positions of the tensors among the parameters, in order."""
-    positions: set[int] = set()
-    arguments(request, positions.add, str)
-    return sorted(positions)
+def is_deliberate(error: Exception) -> bool:
+    """Whether an exception refuses the example, rather than showing a bug in the function."""
+    if isinstance(error, BUGS) or type(error).__name__ in COMPILE_ERRORS:
+        return False
+    last: Any = error.__traceback__
+    while last.tb_next:
+        last = last.tb_next
+    opcode = last.tb_frame.f_code.co_code[last.tb_lasti :][:1]
+    instruction = dis.opname[opcode[0]] if opcode else ""
+    # Native code has no `raise` to look at, so there the type decides: TORCH_CHECK and pybind11 raise these.
+    is_check = isinstance(error, (RuntimeError, ValueError, MemoryError))
+    return instruction == "RAISE_VARARGS" or (is_check and not instruction.startswith(("UNPACK", "FORMAT")))
 
 
 def flatten(value: Any) -> list[Any]:
@@ -357,12 +377,15 @@ def call(function: Callable[..., Any], values: list[Any], request: Spec) -> dict
     """Calls the function. What it returns stands for all `out` tensors, or for those that it is not passed."""
     try:
         returned = flatten(function(*values))
-    except TypeError as error:
-        if inspect.isfunction(function) and error.__traceback__ and not error.__traceback__.tb_next:
+    except Exception as error:
+        is_at_call = error.__traceback__ and not error.__traceback__.tb_next
+        if isinstance(error, TypeError) and inspect.isfunction(function) and is_at_call:
             raise Mistake(str(error)) from None
+        if is_deliberate(error):
+            raise Refusal(describe(error)) from None
         raise
-    wanted, given = request["results"], passed(request)
-    others = [position for position in wanted if position not in given]
+    wanted = request["results"]
+    others = [position for position in wanted if position not in request["passed"]]
     if not wanted and not request["gpu"] and {*map(id, returned)} - {*map(id, flatten(values))}:
         raise Mistake("it returns a new value, but there is no `out` tensor; change an `inout` one in place")
     for positions in (wanted, others):
@@ -383,7 +406,7 @@ def launch(request: Spec, context: ctypes.c_uint64) -> None:
     make_current = functools.partial(driver().cuCtxSetCurrent, ctypes.c_void_p(gpu["context"]))
     make_current()
     function, library = prepare(request["file"], request["function"], True)
-    tensors = {position: library.tensor(specs[position]) for position in {*passed(request), *request["results"]}}
+    tensors = {at: library.tensor(specs[at], gpu["stream"]) for at in {*request["passed"], *request["results"]}}
     with library.stream(gpu):
         make_current()
         try:
@@ -401,30 +424,30 @@ def compute(request: Spec, inputs: dict[int, bytearray]) -> dict[int, Any]:
     numpy, specs = sys.modules["numpy"], request["tensors"]
 
     def dtype(name: str) -> Any:
-        return getattr(library, DTYPES[name], name)
+        return getattr(library, DTYPES[name]["name"], name)
 
     @functools.cache
     def tensor(position: int) -> Any:
-        name, shape = specs[position]["dtype"], specs[position]["shape"]
-        wide = "float64" if "f" in name else "uint64" if name == "u64" else "int64"
+        kind, shape = DTYPES[specs[position]["dtype"]]["kind"], specs[position]["shape"]
+        wide = "float64" if kind == "f" else "uint64" if specs[position]["dtype"] == "u64" else "int64"
         if position in inputs:
             array = numpy.frombuffer(inputs[position], wide).reshape(shape)
         else:
-            array = numpy.full(shape, math.nan if "f" in name else 0x5A5A5A5A5A5A5A5A, wide)
-        array = array.astype(bool) if name == "bool" else array
+            array = numpy.full(shape, math.nan if kind == "f" else 0x5A5A5A5A5A5A5A5A, wide)
+        array = array.astype(bool) if kind == "b" else array
         return array if library is numpy else library.from_numpy(array)
 
     with numpy.errstate(all="ignore"):
         results = call(function, arguments(request, tensor, dtype), request)
-    written = {position: tensor(position) for position in passed(request) if "out" in specs[position]["role"]}
+    written = {position: tensor(position) for position in request["passed"] if "out" in specs[position]["role"]}
     outputs = {}
     for position, result in (written | results).items():
         if hasattr(result, "detach"):
             result = (result.double() if result.is_floating_point() else result).detach()
-        array = alike(numpy.asarray(result), specs[position])
+        array = reshaped(numpy.asarray(result), specs[position])
         if array.dtype.kind not in "fiub":
-            raise Unlike(f"the result for `{specs[position]['name']}` holds {array.dtype}, not real numbers")
-        is_float = array.dtype.kind == "f" or "f" in specs[position]["dtype"]
+            raise Mismatch(f"the result for `{specs[position]['name']}` holds {array.dtype}, not real numbers")
+        is_float = "f" in (array.dtype.kind, DTYPES[specs[position]["dtype"]]["kind"])
         outputs[position] = array.astype("float64" if is_float else "int64")
     return outputs
 
@@ -444,11 +467,11 @@ def serve() -> None:
     if SETUP["socket"] == 0:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     else:
-        finder: Any = HeapFinder()
+        finder: Any = AllocatorHook()
         sys.meta_path.insert(0, finder)
     for line in requests:
         request, inputs, outputs = json.loads(line), {}, {}
-        for position in [] if request["gpu"] else passed(request):
+        for position in [] if request["gpu"] else request["passed"]:
             spec = request["tensors"][position]
             if spec["role"].startswith("in"):
                 inputs[position] = bytearray(requests.read(8 * math.prod(spec["shape"])))
@@ -460,11 +483,11 @@ def serve() -> None:
                 launch(request, context)
             else:
                 outputs = compute(request, inputs)
-            answer = {"given": [[position, array.dtype.kind == "f"] for position, array in outputs.items()]}
-        except (Mistake, Unlike) as error:
+            answer = {"returned": [[position, array.dtype.kind == "f"] for position, array in outputs.items()]}
+        except (Mistake, Mismatch, Refusal) as error:
             answer = {type(error).__name__.lower(): str(error)}
         except BaseException as error:  # noqa: BLE001
-            answer = {"raised": describe(error)}
+            answer = {"crash": describe(error)}
         CLOCK.set_loading(False)
         reply = json.dumps({"answer": answer, "context": context.value}, ensure_ascii=False)
         connection.sendall(f"{reply}\n".encode(errors="replace"))
@@ -472,5 +495,5 @@ def serve() -> None:
             connection.sendall(array.tobytes())
 
 
-CLOCK, FILES = Clock(), Files()
+CLOCK, FILES = BuildClock(), Files()
 serve()

@@ -1,0 +1,8 @@
+vars: {m: 1..=8, n: 1..=8}
+args:
+  a: {dtype: f32, shape: [m]}
+  b: {dtype: f32, shape: [n]}
+  out: {dtype: f32, shape: [], role: out}
+launch: {python: "launchers.py:torch.dot(a, b)"}
+reference: {python: "references.py:np.dot(a, b)"}
+refuse: m != n

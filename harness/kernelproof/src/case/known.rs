@@ -1,0 +1,64 @@
+//! The findings that a case knows of: the one that it expects, and those that it waives.
+
+use std::fmt;
+use std::path::Path;
+
+use crate::base::finding::{Finding, Kind};
+use crate::base::text::join;
+
+/// Marks a known-bad kernel: the case passes only if this is found.
+#[derive(Clone, Debug)]
+pub struct Expect {
+    pub kinds: Vec<Kind>,
+    pub location: Option<String>,
+    pub message: Option<String>,
+    /// Empty for every device.
+    pub on: Vec<String>,
+}
+
+impl Expect {
+    pub fn is_met_by(&self, finding: &Finding) -> bool {
+        let texts = || [&finding.message].into_iter().chain(&finding.details);
+        self.kinds.contains(&finding.kind)
+            && self.location.as_ref().is_none_or(|at| finding.lines().any(|line| line.to_string().ends_with(at)))
+            && self.message.as_ref().is_none_or(|words| texts().any(|text| text.contains(words)))
+    }
+
+    pub fn needs_sanitizer(&self) -> bool {
+        self.on.iter().any(|device| device == "sanitizer") && self.on.iter().all(|device| device != "gpu")
+    }
+}
+
+impl fmt::Display for Expect {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "a finding of kind {}", join(&self.kinds, " or "))?;
+        self.location.iter().try_for_each(|at| write!(f, " at {at}"))?;
+        self.message.iter().try_for_each(|words| write!(f, " that says \"{words}\""))
+    }
+}
+
+/// A known finding that does not fail the case.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Waiver {
+    pub kind: Kind,
+    /// `file:line`, where the file is matched by the last parts of its path. Without it, the waiver covers only findings
+    /// that have no line, such as leaks.
+    pub location: Option<String>,
+    pub reason: String,
+}
+
+impl Waiver {
+    pub fn covers(&self, finding: &Finding) -> bool {
+        let is_at = |at: &String| {
+            finding.lines().any(|line| Path::new(&line.to_string()).ends_with(at.trim_start_matches("./")))
+        };
+        self.kind == finding.kind && self.location.as_ref().map_or(finding.location().is_none(), is_at)
+    }
+}
+
+impl fmt::Display for Waiver {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "the {} finding", self.kind)?;
+        self.location.iter().try_for_each(|at| write!(f, " at {at}"))
+    }
+}

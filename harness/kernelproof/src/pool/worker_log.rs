@@ -1,0 +1,92 @@
+//! Turns a worker's output, crash or timeout into findings for the example that was running.
+
+use std::path::Path;
+
+use super::output::{last_lines, last_words};
+use super::process::Silence;
+use super::sanitizer;
+use crate::base::finding::{Finding, Kind};
+use crate::worker::protocol::{Environment, LAUNCH_MARK, Outcome, REFERENCE_MARK, Stop};
+use crate::worker::support_unit;
+
+/// One example's output, by whose code was running.
+#[derive(Default)]
+struct Phases {
+    launcher: String,
+    reference: String,
+    ended_in_reference: bool,
+}
+
+impl Phases {
+    fn of(output: &str) -> Phases {
+        let mut phases = Phases::default();
+        for line in output.split_inclusive('\n') {
+            match line.trim_end() {
+                mark if mark.ends_with(REFERENCE_MARK) => phases.ended_in_reference = true,
+                mark if mark.ends_with(LAUNCH_MARK) => phases.ended_in_reference = false,
+                _ if phases.ended_in_reference => phases.reference.push_str(line),
+                _ => phases.launcher.push_str(line),
+            }
+        }
+        phases
+    }
+}
+
+/// The outcome of the example that a worker never answered for.
+pub fn of_silence(silence: Silence, output: &str, has_host_code: bool) -> Outcome {
+    let in_reference = Phases::of(output).ended_in_reference;
+    match silence {
+        Silence::OutOfTime if in_reference && output.matches(REFERENCE_MARK).count() == 1 => {
+            Outcome::ruined_by(Stop::ReferenceNeverEnded)
+        }
+        Silence::OutOfTime if in_reference => Outcome::ruined_by(Stop::ReferenceOutOfTime),
+        Silence::OutOfTime => Outcome::ruined_by(Stop::OutOfTime { is_progressing: false }),
+        // Where only kernels ran, a dead process is the fault of the harness or of the sanitizer.
+        Silence::Ended(how) if in_reference || !has_host_code => {
+            Outcome::ruined_by(Stop::Lost(format!("the worker ended with {how}{}", last_words(output))))
+        }
+        Silence::Ended(how) => {
+            let crash = Finding::new(Kind::Crash, format!("the worker ended with {how}"));
+            Outcome {
+                findings: vec![Finding { details: last_lines(output), ..crash }],
+                ruined: true,
+                ..Outcome::default()
+            }
+        }
+    }
+}
+
+/// Adds what was printed during one example to its outcome.
+pub fn add_output(outcome: &mut Outcome, output: &str, environment: &Environment) {
+    let phases = Phases::of(output);
+    if matches!(environment, Environment::Sanitizer(_)) {
+        add_reports(outcome, &phases, environment.sees_values());
+        if let Some(trouble) = sanitizer::trouble(output).filter(|_| outcome.findings.is_empty()) {
+            *outcome = Outcome::ruined_by(Stop::Lost(format!("{environment} may have stopped checking: {trouble}")));
+        }
+    }
+    let is_bare_trap = |finding: &&mut Finding| finding.kind == Kind::Trap && !environment.is_virtual();
+    if let Some(trap) = outcome.findings.iter_mut().find(is_bare_trap) {
+        trap.details.extend(phases.launcher.lines().find(|line| line.contains("Assertion")).map(str::to_owned));
+    }
+    // A C++ launcher that gives up has usually printed why.
+    let is_bare_crash = |finding: &&mut Finding| finding.kind == Kind::Crash && finding.details.is_empty();
+    if let Some(crash) = outcome.findings.iter_mut().find(is_bare_crash).filter(|_| outcome.ruined) {
+        crash.details = last_lines(&phases.launcher);
+    }
+}
+
+/// Puts what the sanitizer said in the place of what the worker saw.
+fn add_reports(outcome: &mut Outcome, phases: &Phases, ends_kernels: bool) {
+    let (found, own) = (sanitizer::parse(&phases.launcher), support_unit().path);
+    let is_ours = |finding: &Finding| finding.site.stack.iter().any(|at| own == Path::new(&at.file));
+    if let Some(finding) = found.first().filter(|_| found.iter().all(is_ours)) {
+        outcome.stop = Some(Stop::Error(format!("in the harness's own kernels: {}", finding.message)));
+    } else if !found.is_empty() {
+        // Memcheck ends a kernel that it objects to, so whatever else was seen is an effect, and no other check was done.
+        (outcome.findings, outcome.stop) = (found, None);
+        outcome.checks.retain(|_| !ends_kernels);
+    } else if let Some(finding) = sanitizer::parse(&phases.reference).first() {
+        (outcome.findings, outcome.stop) = (Vec::new(), Some(Stop::ReferenceFailed(finding.message.clone())));
+    }
+}

@@ -1,0 +1,66 @@
+//! Measures of an example's inputs that say how far a correct kernel's rounding errors can grow.
+
+use crate::base::dtype::DType;
+use crate::example::{Example, Tensor, ValueKind};
+
+/// Estimates the largest magnitude among the float inputs, if there are any.
+pub fn input_scale(example: &Example) -> Option<f64> {
+    let scale = |tensor: &Tensor| {
+        if tensor.elements.domain.kind == ValueKind::Normal {
+            return tensor.elements.domain.high.float();
+        }
+        let sample = (0..tensor.len).step_by((tensor.len as usize).div_ceil(4096).max(1));
+        largest_finite(sample.map(|index| tensor.elements.number(index).float()))
+    };
+    float_inputs(example).map(scale).reduce(f64::max)
+}
+
+/// The inputs that a nudge moves.
+pub fn float_inputs<'e>(example: &'e Example) -> impl Iterator<Item = &'e Tensor> {
+    example.tensors.iter().filter(|tensor| tensor.role.is_input() && tensor.elements.is_continuous())
+}
+
+pub fn largest_finite(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().filter(|value| value.is_finite()).map(f64::abs).fold(0.0, f64::max)
+}
+
+/// Returns how far rounding to f32 can move a position along the longest dimension. An interpolating kernel mixes in
+/// that fraction of a neighbouring element.
+pub fn position_error(example: &Example) -> f64 {
+    let longest = example.tensors.iter().flat_map(|tensor| &tensor.shape).max().copied().unwrap_or(0);
+    4.0 * DType::F32.epsilon() * longest as f64
+}
+
+/// Returns the factor by which a normalisation can amplify the rounding error of a mean, along any axis of any input.
+///
+/// Nudging the inputs does not reveal this. Two numbers normalise to 1 and -1 whatever they are, and yet the error of
+/// their mean is divided by their distance.
+pub fn mean_amplification(example: &Example) -> f64 {
+    let inputs = float_inputs(example).filter(|tensor| tensor.len > 0);
+    inputs.map(|tensor| amplification_of(example, tensor)).fold(0.0, f64::max)
+}
+
+fn amplification_of(example: &Example, tensor: &Tensor) -> f64 {
+    /// A larger tensor is too slow to scan, so its worst line is estimated from its shape.
+    const MAX_SCANNED: u64 = 1 << 20;
+    let contents = if tensor.len <= MAX_SCANNED { example.contents(tensor, 0..tensor.len, None).ok() } else { None };
+    let Some(bytes) = contents else {
+        let shortest = tensor.shape.iter().copied().filter(|size| *size > 1).min().unwrap_or(2);
+        return 16.0 * (tensor.len.min(MAX_SCANNED) as f64).powf(1.0 / (shortest - 1) as f64);
+    };
+    let value = |index: u64| tensor.dtype.decode(tensor.dtype.read(&bytes, index as usize)).float();
+    let of_line = |start: u64, stride: u64, len: u64| {
+        let line = || (0..len).map(|position| value(start + position * stride));
+        let mean = line().sum::<f64>() / len as f64;
+        let deviation = (line().map(|value| (value - mean).powi(2)).sum::<f64>() / len as f64).sqrt();
+        let varies = line().any(|other| other != value(start)) && deviation.is_normal();
+        if varies { (2.0 + len.min(4096) as f64 / 8.0) * mean.abs() / deviation } else { 0.0 }
+    };
+    let (mut worst, mut stride) = (of_line(0, 1, tensor.len), 1);
+    for &size in tensor.shape.iter().rev().filter(|size| **size > 1 && **size < tensor.len) {
+        let starts = (0..tensor.len / size).map(|line| line / stride * stride * size + line % stride);
+        worst = starts.map(|start| of_line(start, stride, size)).fold(worst, f64::max);
+        stride *= size;
+    }
+    worst
+}

@@ -1,0 +1,212 @@
+//! Checks that an example's outputs are written, right and repeatable.
+
+use std::ops::Range;
+
+use super::check::{self, Comparison, Expected, Oracle, summary};
+use super::device::{Data, Scale, Written};
+use super::launch::Window;
+use super::protocol::{LAUNCH_MARK, Stop};
+use super::run::ExampleRun;
+use crate::base::check::Check;
+use crate::base::finding::{Finding, Kind};
+use crate::case::{Launcher, Role};
+use crate::ledger::Cause;
+
+impl<'a> ExampleRun<'a, '_> {
+    pub fn check_outputs(&mut self, mut outputs: Vec<Written<'a>>) -> Result<(), Stop> {
+        let (setup, example, options) = (self.setup, self.example, self.setup.task.options);
+        let whole = Window::whole(example);
+        let oracle = Oracle::new(setup, example, &whole);
+        let checked = self.check_values(&oracle, &mut outputs);
+        self.outcome.instructions += oracle.instructions.get();
+        checked?;
+        if let Some(gradient) = example.case.gradient.as_ref().filter(|_| options.gradient) {
+            check::check_gradient(example, gradient, setup.registry, self.outcome)?;
+        }
+        if options.signals {
+            let signal = |output| check::signal(setup.machine, example, &whole, output);
+            self.outcome.signals = outputs.iter().take(64).map(signal).collect::<Result<_, _>>()?;
+        }
+        // A snapshot's allowances come from the whole reference, so an example that is checked in windows has none.
+        if options.summary && self.has_whole_reference() {
+            self.outcome.summary = summary::summarise(&oracle, &outputs, options.allowances)?;
+            self.outcome.checks.push(Check::Snapshot);
+        }
+        Ok(())
+    }
+
+    pub fn check_partial_outputs(&mut self, outputs: &[Written]) -> Result<(), Stop> {
+        let has_kernel = self.example.case.reference.as_ref().is_some_and(|reference| !reference.is_on_host());
+        if has_kernel && self.outcome.findings.is_empty() && self.setup.task.options.compare_in_part {
+            let (comparisons, instructions) = check::compare_in_part(self.setup, self.example, outputs)?;
+            self.outcome.instructions += instructions;
+            comparisons.into_iter().for_each(|comparison| self.add_comparison(comparison));
+        }
+        Ok(())
+    }
+
+    /// Whether an oracle can give the whole of every output. A reference on the host cannot, for a huge example.
+    fn has_whole_reference(&self) -> bool {
+        let on_host = self.example.case.reference.as_ref().is_some_and(Launcher::is_on_host);
+        !on_host || Scale::of(self.example, self.setup.machine.is_virtual()) == Scale::Host
+    }
+
+    /// Unspecified elements come out as zeros.
+    fn check_values(&mut self, oracle: &Oracle<'_>, outputs: &mut [Written<'a>]) -> Result<(), Stop> {
+        let (example, options) = (self.example, self.setup.task.options);
+        let compares_whole = example.case.reference.is_some() && self.has_whole_reference();
+        let mut unspecified = check::unspecified(example, outputs)?;
+        let mut expected = if compares_whole { oracle.run(None)? } else { Vec::new() };
+        for (expected, unspecified) in expected.iter_mut().zip(&mut unspecified) {
+            unspecified.append(&mut expected.unspecified);
+        }
+        let blank = |outputs: &mut [Written], unspecified: &[Vec<Range<u64>>]| {
+            for (output, runs) in outputs.iter_mut().zip(unspecified) {
+                check::blank(&mut output.data, example.tensors[output.tensor].dtype, runs);
+            }
+        };
+        blank(outputs, &unspecified);
+
+        let all_specified = self.has_whole_reference() || self.compare_windows(outputs)?;
+        let unwritten = if all_specified { self.find_unwritten(outputs)? } else { Vec::new() };
+        // An element that was left unwritten would differ from the reference too, which says nothing new.
+        for (position, indices) in &unwritten {
+            unspecified[*position].extend(indices.iter().map(|index| *index..index + 1));
+        }
+        blank(outputs, &unspecified);
+        // On the device, only the first unwritten element is known.
+        if unwritten.iter().any(|(position, _)| matches!(outputs[*position].data, Data::Device(_))) {
+            self.skip(
+                &Check::OF_VALUES,
+                Some("values of large outputs with unwritten elements"),
+                Cause::TooLarge.because("they stay on the device"),
+            );
+            return Ok(());
+        }
+        if compares_whole {
+            for (expected, runs) in expected.iter_mut().zip(&unspecified) {
+                check::blank(&mut expected.data, example.tensors[expected.tensor].dtype, runs);
+            }
+            self.compare(oracle, &Vec::from_iter(outputs.iter().zip(&expected)))?;
+            if options.sensitivity && self.outcome.findings.iter().all(|finding| finding.kind != Kind::Mismatch) {
+                self.outcome.insensitive_output = check::insensitive_output(oracle, &expected)?;
+            }
+        }
+        drop(expected);
+        if options.second_run {
+            let mut again = self.second_attempt()?;
+            blank(&mut again, &unspecified);
+            self.compare_runs(outputs, &again);
+        }
+        Ok(())
+    }
+
+    fn compare(&mut self, oracle: &Oracle, pairs: &[(&Written, &Expected)]) -> Result<(), Stop> {
+        check::compare(oracle, pairs).map(|comparison| self.add_comparison(comparison))
+    }
+
+    fn add_comparison(&mut self, comparison: Comparison) {
+        self.outcome.checks.push(Check::Reference);
+        self.outcome.error_share = self.outcome.error_share.max(comparison.error_share);
+        self.outcome.findings.extend(comparison.findings);
+        self.outcome.entries.extend(comparison.gaps);
+    }
+
+    /// Returns whether the reference was seen to specify every element.
+    fn compare_windows(&mut self, outputs: &[Written]) -> Result<bool, Stop> {
+        let example = self.example;
+        let windows = check::windows(example);
+        let (subject, why) = match windows.is_empty() {
+            true => ("values of huge examples", "they do not fit a reference on the host, unless `batch` splits them"),
+            false => ("values of huge examples outside their windows", "a reference on the host sees only those"),
+        };
+        self.skip(&[Check::Unwritten, Check::Reference], Some(subject), Cause::TooLarge.because(why));
+        let mut all_specified = !windows.is_empty();
+        for window in &windows {
+            let oracle = Oracle::new(self.setup, example, window);
+            let mut pairs = Vec::new();
+            for (output, mut expected) in outputs.iter().zip(oracle.run(None)?) {
+                let tensor = &example.tensors[output.tensor];
+                all_specified &= expected.unspecified.is_empty();
+                if check::is_batched(example, tensor) {
+                    let mut data = output.data.run(tensor.dtype, &window.parts[output.tensor].0)?;
+                    [&mut data, &mut expected.data]
+                        .into_iter()
+                        .for_each(|side| check::blank(side, tensor.dtype, &expected.unspecified));
+                    pairs.push((Written { data, _buffer: None, ..*output }, expected));
+                }
+            }
+            if !pairs.is_empty() && self.outcome.findings.iter().all(|finding| finding.kind != Kind::Mismatch) {
+                self.compare(&oracle, &pairs.iter().map(|(output, expected)| (output, expected)).collect::<Vec<_>>())?;
+            }
+        }
+        Ok(all_specified)
+    }
+
+    /// The outputs of a second attempt, with another poison and schedule. There are none if that attempt fails.
+    fn second_attempt(&mut self) -> Result<Vec<Written<'a>>, Stop> {
+        println!("{LAUNCH_MARK}");
+        Ok(self.attempt(1)?.whole_outputs().unwrap_or_default())
+    }
+
+    /// Gives the positions in `outputs` that have elements which were never written, with those elements.
+    /// An element may equal the poison by chance, but not two
+    /// different poisons.
+    fn find_unwritten(&mut self, outputs: &[Written]) -> Result<Vec<(usize, Vec<u64>)>, Stop> {
+        let (machine, example) = (self.setup.machine, self.example);
+        self.outcome.checks.push(Check::Unwritten);
+        let poisoned = |output: &Written| match &example.tensors[output.tensor] {
+            tensor if tensor.role == Role::Out && tensor.alias.is_none() => {
+                output.data.find(machine, tensor.dtype, output.poison)
+            }
+            _ => Ok(Vec::new()),
+        };
+        let suspects: Vec<Vec<u64>> = outputs.iter().map(poisoned).collect::<Result<_, _>>()?;
+        let mut unwritten = Vec::new();
+        if suspects.iter().all(Vec::is_empty) {
+            return Ok(unwritten);
+        }
+        for (position, (second, suspects)) in self.second_attempt()?.iter().zip(suspects).enumerate() {
+            let tensor = &example.tensors[second.tensor];
+            let bits = second.data.gather(machine, tensor.dtype, &suspects)?;
+            let still_poisoned = suspects.into_iter().zip(bits).filter(|(_, bits)| *bits == second.poison);
+            let indices = Vec::from_iter(still_poisoned.map(|(index, _)| index));
+            unwritten.extend(indices.first().map(|_| (position, indices.clone())));
+            if !indices.is_empty() && unwritten.len() <= 3 {
+                let knows_all = tensor.len > 1 && matches!(second.data, Data::Host(_));
+                self.outcome.findings.push(Finding {
+                    details: Vec::from_iter(knows_all.then(|| check::extent(tensor, &indices, false))),
+                    map: Some(check::map(tensor, &indices)),
+                    ..Finding::new(Kind::Unwritten, format!("{} was never written", tensor.element_name(indices[0])))
+                });
+            }
+        }
+        Ok(unwritten)
+    }
+
+    /// The promise of determinism: two runs must give the same bits.
+    fn compare_runs(&mut self, first: &[Written], second: &[Written]) {
+        let mut are_all_compared = first.len() == second.len();
+        for (first, second) in first.iter().zip(second) {
+            let (Data::Host(one), Data::Host(other)) = (&first.data, &second.data) else {
+                are_all_compared = false;
+                continue;
+            };
+            let Some(byte) = one.iter().zip(other).position(|(a, b)| a != b) else { continue };
+            let tensor = &self.example.tensors[first.tensor];
+            let (dtype, index) = (tensor.dtype, byte / tensor.dtype.size());
+            let [one, other] = [one, other].map(|bytes| dtype.shortest(dtype.decode(dtype.read(bytes, index))));
+            let message = format!("{} is {one} in one run and {other} in the next", tensor.element_name(index as u64));
+            let address = second.address + tensor.position(index as u64) * dtype.size() as u64;
+            let site = self.setup.machine.last_store(address).unwrap_or_default();
+            self.outcome.findings.push(Finding { site, ..Finding::new(Kind::Nondeterministic, message) });
+            break;
+        }
+        match are_all_compared {
+            true => self.outcome.checks.push(Check::Deterministic),
+            false => {
+                self.skip(&[Check::Deterministic], None, Cause::TooLarge.because("the outputs stay on the device"))
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! A run on a GPU has a short pass on the virtual one, for what hardware cannot see.
+
+use std::sync::Mutex;
+
+use kernelproof::cudarc::driver::CudaSlice;
+use kernelproof::{Call, Result};
+use serde_json::json;
+
+use crate::common::{finish, in_package};
+use crate::{AS_TESTS, launch, launched_by, project};
+
+crate::tests! {
+    a_global_race_and_unwritten_shared_memory_are_found_and_replay,
+    a_leak_is_found,
+    a_launcher_that_the_virtual_gpu_cannot_run_keeps_the_gpus_result,
+    cargo_test_fails_when_every_case_is_skipped,
+}
+
+const RUN: &str = "--device gpu --snapshots off --examples 30 --sanitizer off";
+
+fn a_global_race_and_unwritten_shared_memory_are_found_and_replay() {
+    let mut project = project("", "");
+    project.set("KERNELPROOF_VIRTUAL_PASS", "on");
+    let copy = |name: &str| {
+        project.write(name, &std::fs::read_to_string(in_package("tests/pairs/hidden").join(name)).unwrap())
+    };
+    copy("kernels.cu");
+    for kind in ["race", "uninitialized"] {
+        copy(&format!("{kind}.yaml"));
+        let run = |more: &str| project.run(&format!("{kind}.yaml {RUN} --virtual-pass {more} --artifacts found"));
+        run("on --set BUG=0").exits(0);
+        run("off --set BUG=1").exits(0).says("not checked: global-races: --virtual-pass off");
+        let ran = run("on --set BUG=1").exits(1);
+        assert_eq!((&ran.finding()["kind"], &ran.finding()["found_by"]), (&json!(kind), &json!("virtual")));
+        project.kernelproof(&["replay", ran.finding()["counterexample"].as_str().unwrap()]).exits(1).says(kind);
+    }
+}
+
+pub fn leaky(call: &Call) -> Result {
+    static KEPT: Mutex<Vec<CudaSlice<u8>>> = Mutex::new(Vec::new());
+    let workspace = call.stream().alloc_zeros(4)?;
+    KEPT.lock().unwrap().extend(call.var::<bool>("leaks")?.then_some(workspace));
+    launch(call)
+}
+
+fn a_leak_is_found() {
+    let run = |leaks| {
+        launched_by("leaky", project("", &format!("n: 1..=300, leaks: [{leaks}]")))
+            .run(&format!("{RUN} --virtual-pass on"))
+    };
+    assert!(run(false).exits(0).result()["checks"].as_array().unwrap().contains(&json!("leaks")));
+    assert_eq!(run(true).exits(1).finding()["kind"], "leak");
+}
+
+/// Stands for a launcher that needs a closed library, which starts only on a real GPU.
+pub fn closed(call: &Call) -> Result {
+    let is_virtual = std::env::var("KERNELPROOF_WORKER_ENVIRONMENT")?.contains("Virtual");
+    if is_virtual { Err("CUBLAS_STATUS_NOT_INITIALIZED".into()) } else { launch(call) }
+}
+
+fn a_launcher_that_the_virtual_gpu_cannot_run_keeps_the_gpus_result() {
+    let project = launched_by("closed", project("", "n: 1..=300"));
+    project.write("twice.yaml", &(project.read("twice.yaml") + "promises: [handles-oom, device-guard]"));
+    let ran =
+        project.run(&format!("{RUN} --virtual-pass on")).exits(0).says("not checked: handles-oom: the virtual GPU");
+    ran.says("not checked: leaks: the virtual GPU cannot run this case").says("CUBLAS_STATUS_NOT_INITIALIZED");
+}
+
+fn cargo_test_fails_when_every_case_is_skipped() {
+    let mut project = project("", "n: [5]");
+    project.set(AS_TESTS, "1").set("KERNELPROOF_DEVICE", "virtual").set("KERNELPROOF_EXAMPLES", "1");
+    project.write("skipped.yaml", &(project.read("twice.yaml") + "assume: device.arch < 50"));
+    finish(&mut project.command()).exits(0).says("1 ignored").says("not checked: snapshots");
+    std::fs::remove_file(project.path().join("twice.yaml")).unwrap();
+    finish(&mut project.command()).exits(101).says("every case was skipped");
+}

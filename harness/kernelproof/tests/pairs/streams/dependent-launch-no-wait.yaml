@@ -1,0 +1,12 @@
+# A programmatic dependent launch reads its predecessor's output without cudaGridDependencySynchronize.
+source: streams.cu
+vars:
+  BUG: [0, 1]
+  n: 1..=100
+assume: device.arch >= 90
+args:
+  x: {dtype: i32, shape: [n], values: -1000..=1000}
+  scratch: {dtype: i32, shape: [n], role: scratch}
+  y: {dtype: i32, shape: [n], role: out}
+launch: {cpp: "run(12, BUG, x, scratch, y, n, stream)"}
+reference: reference<<<1, 64>>>(x, y, n)

@@ -1,0 +1,11 @@
+# The host reads managed memory after waiting for an event that was recorded before the kernel.
+source: streams.cu
+vars:
+  BUG: [0, 1]
+  n: 1..=100
+args:
+  x: {dtype: i32, shape: [n], values: -1000..=1000}
+  scratch: {dtype: i32, shape: [n], role: scratch}
+  y: {dtype: i32, shape: [n], role: out}
+launch: {cpp: "run(9, BUG, x, scratch, y, n, stream)"}
+reference: reference<<<1, 64>>>(x, y, n)

@@ -1,0 +1,11 @@
+# cudaFree does not wait for the device if the memory is from a pool, and the launcher does not either.
+source: streams.cu
+vars:
+  BUG: [0, 1]
+  n: 1..=100
+args:
+  x: {dtype: i32, shape: [n], values: -1000..=1000}
+  scratch: {dtype: i32, shape: [n], role: scratch}
+  y: {dtype: i32, shape: [n], role: out}
+launch: {cpp: "run(3, BUG, x, scratch, y, n, stream)"}
+reference: reference<<<1, 64>>>(x, y, n)

@@ -1,0 +1,385 @@
+//! Finds data races in global and shared memory, by happens-before and so whatever the schedule.
+//!
+//! **Rule.** If two threads access one byte and at least one of them writes, then either the two accesses are in
+//! causality order, or both are strong (atomic or volatile) with a scope that includes the other thread. Order comes
+//! from barriers, `bar.warp.sync`, mbarriers, and a release pattern that an acquire pattern observes. Nothing touches
+//! the footprint of an asynchronous operation until its completion has been observed. `ld.global.nc` reads nothing that
+//! the launch has written. Volatile accesses under one lock are ordered. Any other strong load may be stale.
+//!
+//! **Source.** The PTX manual: "Memory Consistency Model", "cp.async", "mbarrier" and "ld.global.nc".
+//!
+//! **What it can miss.**
+//! - A missing acquire after an `atomicAdd` or `atomicInc` that counts arrivals, or before volatile data under no lock.
+//! - A fence and its flag in different threads, if a barrier, a shuffle or a vote comes between them. A fence counts
+//!   for all the lanes that execute it together.
+//! - Plain writes of the value that is already there, and the accesses that `program::idioms` excuses.
+//! - One of many unordered reads of a byte, when flags order the others: see `shadow`.
+//! - Races with another launch or with the host. The driver's stream checker looks for those.
+//!
+//! Reads are far commoner than writes, and matter only where there is a write. So reads of a shared variable wait in a
+//! list until it is written or a barrier passes, and reads of a buffer are not recorded at all until it is known to be
+//! written. If a write then comes after all, the launch starts again.
+
+mod clock;
+mod flags;
+mod in_flight;
+mod locks;
+mod order;
+mod shadow;
+mod strong;
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::{
+    clock::{Stamp, Time},
+    in_flight::InFlight,
+    order::{BlockOrder, History, Turns, Viewpoint},
+    shadow::{Cause, Conflict, Shadow, Touch},
+    strong::{BlockFlags, Features, LaunchFlags, StrongAccess},
+};
+
+use crate::{
+    event::{Context, Event, Interrupt, MemoryEvent, Observed, Observer, Purpose, Report, Transfer},
+    finding::{FindingKind, Site},
+    lanes::Span,
+    launch::{Geometry, Launch},
+    memory::{PAGE, StoreLog, Use, View, address::Space},
+    program::{Action, Kernel, Route},
+};
+
+/// The most reads of one shared variable that wait.
+const MAX_WAITING_READS: usize = 1024;
+/// What a restart costs beside the instructions that it throws away, counted in instructions.
+const RESTART_COST: u64 = 1000;
+/// After this much wasted work it is cheaper to watch every buffer than to learn of them one by one.
+const MAX_WASTED_INSTRUCTIONS: u64 = 50_000;
+
+/// The buffers whose reads are recorded from the start of a launch, because an earlier attempt wrote them after
+/// reading.
+#[derive(Clone, Default)]
+struct Watched {
+    starts: FxHashSet<u64>,
+    wasted_instructions: u64,
+}
+
+impl Watched {
+    fn contains(&self, start: u64) -> bool {
+        self.wasted_instructions > MAX_WASTED_INSTRUCTIONS || self.starts.contains(&start)
+    }
+}
+
+/// What has become of the reads of a buffer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reads {
+    NoneYet,
+    Unrecorded,
+    Recorded,
+}
+
+#[derive(Default)]
+pub(super) struct Races {
+    history: History,
+    flags: LaunchFlags,
+    watched: Watched,
+    /// By the view's indices.
+    buffers: Vec<Reads>,
+    pages: Vec<Shadow>,
+    /// For the pages that asynchronous operations have touched.
+    in_flight: FxHashMap<usize, InFlight>,
+    /// By slot. Stamps left by the block that had a slot before are older than any barrier, and so harmless.
+    blocks: Vec<BlockRaces>,
+}
+
+#[derive(Default)]
+struct BlockRaces {
+    order: BlockOrder,
+    flags: BlockFlags,
+    shared: Vec<SharedVariable>,
+}
+
+#[derive(Default)]
+struct SharedVariable {
+    shadow: Shadow,
+    in_flight: InFlight,
+    last_write: Time,
+    /// Reads since the barrier at `waiting_since`.
+    waiting: Vec<(Stamp, Span)>,
+    waiting_since: Time,
+}
+
+impl Observer for Races {
+    fn new(launch: &Launch, purpose: Purpose) -> Option<Races> {
+        (launch.settings.checks && purpose == Purpose::Launch)
+            .then(|| Races::with(Features::of(&launch.kernel), Watched::default()))
+    }
+
+    fn fork(&self) -> Races {
+        Races::with(self.flags.features, self.watched.clone())
+    }
+
+    #[inline(always)]
+    fn observe(&mut self, event: &Event, at: &Context, report: &mut Report) -> Observed {
+        let (history, blocks, slot) = (&mut self.history, &mut self.blocks, at.slot());
+        match *event {
+            Event::BlockStarts { warps } => {
+                blocks.resize_with(blocks.len().max(slot + 1), BlockRaces::default);
+                let block = &mut blocks[slot];
+                block.order.start(history, at.block(), warps);
+                block.flags.start();
+                block.shared.iter_mut().for_each(|variable| variable.in_flight.clear());
+                self.flags.global.forget_unreleased_if_many();
+            }
+            Event::BlockResumes => blocks[slot].order.resume(history),
+            Event::BarrierArrival { barrier, counted: true } => blocks[slot].order.arrive(history, barrier, at.warp()),
+            Event::BarrierOpens { whole_block: true, .. } => blocks[slot].order.sync_block(history),
+            Event::BarrierOpens { barrier, waiting, .. } => blocks[slot].order.sync_warps(barrier, waiting),
+            Event::LanesMeet { lanes } => match at.kernel().ops[at.pc() as usize].action {
+                Action::Compute(_) => blocks[slot].order.exchange(history, at.warp(), lanes, at.live_lanes()),
+                _ => blocks[slot].order.sync_lanes(history, at.warp(), lanes, at.live_lanes()),
+            },
+            Event::Fence { fence, lanes } => blocks[slot].order.fence(history, at.warp(), lanes, fence),
+            Event::AsyncWait { lanes } => blocks[slot].order.await_handed_over(at.warp(), lanes),
+            Event::Memory(event) if !event.is_speculative() => {
+                let conflict = match event.place.space {
+                    Space::Global => self.global(event, at, report)?,
+                    Space::Shared => self.shared(event, at, report),
+                    Space::Local | Space::Param => None,
+                };
+                if let Some(conflict) = conflict {
+                    self.report(event, conflict, at, report);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn needs_reads(&self, buffer: usize) -> bool {
+        self.buffers.get(buffer) != Some(&Reads::Unrecorded)
+    }
+
+    fn is_full(&self) -> bool {
+        self.history.is_exhausted()
+    }
+
+    fn into_store_logs(self, launch: &Launch, view: &View) -> Vec<(u64, Arc<dyn StoreLog>)> {
+        let mut by_buffer: FxHashMap<u64, FxHashMap<u64, Shadow>> = FxHashMap::default();
+        for (page, mut shadow) in view.pages.iter().zip(self.pages) {
+            if shadow.forget_reads() {
+                by_buffer.entry(view.buffers[page.buffer].extent().start).or_default().insert(page.address, shadow);
+            }
+        }
+        let turns = Arc::new(self.history.turns);
+        let log =
+            |pages| Writes { kernel: launch.kernel.clone(), geometry: launch.geometry, turns: turns.clone(), pages };
+        by_buffer.into_iter().map(|(start, pages)| (start, Arc::new(log(pages)) as _)).collect()
+    }
+}
+
+impl Races {
+    fn with(features: Features, watched: Watched) -> Races {
+        let mut races = Races { watched, ..Races::default() };
+        races.flags.features = features;
+        races
+    }
+
+    #[inline(always)]
+    fn global(
+        &mut self,
+        event: &MemoryEvent,
+        at: &Context,
+        report: &mut Report,
+    ) -> Result<Option<Conflict>, Interrupt> {
+        let view = at.view();
+        let page = &view.pages[event.place.index];
+        if self.pages.len() < view.pages.len() {
+            self.add_pages(view);
+        }
+        let reads = &mut self.buffers[page.buffer];
+        match (*reads, event.how.writes()) {
+            (Reads::Recorded, _) => {}
+            (Reads::NoneYet, true) => *reads = Reads::Recorded,
+            (Reads::Unrecorded, true) => {
+                self.watched.starts.insert(view.buffers[page.buffer].extent().start);
+                self.watched.wasted_instructions += at.instructions() + RESTART_COST;
+                return Err(Interrupt::Restart);
+            }
+            (_, false) => {
+                *reads = Reads::Unrecorded;
+                return Ok(None);
+            }
+        }
+        let (index, length) = (event.place.index, page.region.data.len());
+        let (touch, under_lock) = self.begin(event, at, report);
+        let order = &self.blocks[at.slot()].order;
+        let view = order.seen_from(&self.history, at.kernel(), at.warp(), order.resumed);
+        let special = match event.access.route {
+            Route::NonCoherent if event.how == Use::Read => self.pages[index].earlier_write(event.span),
+            _ => None,
+        };
+        let early = match event.access.route {
+            Route::Asynchronous => {
+                check_in_flight(self.in_flight.entry(index).or_default(), event, &touch, length, &view)
+            }
+            _ if self.in_flight.is_empty() => None,
+            _ => self.in_flight.get(&index).and_then(|in_flight| in_flight.conflict(&touch, &view)),
+        };
+        Ok(early.or(special).or(check(&mut self.pages[index], event, &touch, length, &view)).or(under_lock))
+    }
+
+    /// Stamps an access, and lets a strong one synchronise. Also returns its conflict under a lock, if it has one.
+    #[inline(always)]
+    fn begin<'e>(
+        &mut self,
+        event: &MemoryEvent<'e>,
+        at: &Context,
+        report: &mut Report,
+    ) -> (Touch<'e>, Option<Conflict>) {
+        // The tick tells the reads that came before a strong write from those that may have observed it.
+        let time = if event.how == Use::StrongWrite { self.history.tick() } else { self.history.now };
+        let stamp = Stamp::new(time, event.pc, event.access.strong, at.warp());
+        let touch = Touch { span: event.span, how: event.how, stamp, changed: event.changed };
+        if !event.how.is_strong() {
+            return (touch, None);
+        }
+        let (BlockRaces { order, flags: block, .. }, history) = (&mut self.blocks[at.slot()], &mut self.history);
+        (touch, StrongAccess { launch: &mut self.flags, block, history, order, event, at, stamp }.perform(report))
+    }
+
+    /// Catches up with the pages and buffers that the view has opened.
+    fn add_pages(&mut self, view: &View) {
+        self.pages.resize_with(view.pages.len(), Shadow::default);
+        let watched = view.buffers[self.buffers.len()..].iter().map(|new| self.watched.contains(new.extent().start));
+        self.buffers.extend(watched.map(|watched| if watched { Reads::Recorded } else { Reads::NoneYet }));
+    }
+
+    #[inline(always)]
+    fn shared(&mut self, event: &MemoryEvent, at: &Context, report: &mut Report) -> Option<Conflict> {
+        let (touch, under_lock) = self.begin(event, at, report);
+        let (BlockRaces { order, shared, .. }, index) = (&mut self.blocks[at.slot()], event.place.index);
+        if shared.len() <= index {
+            shared.resize_with(index + 1, SharedVariable::default);
+        }
+        let variable = &mut shared[index];
+        if variable.waiting_since != order.barrier {
+            variable.waiting_since = order.barrier;
+            variable.waiting.clear();
+        }
+        let (history, length) = (&self.history, || at.region(event.place).data.len());
+        let view_from = |warp| order.seen_from(history, at.kernel(), warp, 0);
+        let early = (event.access.route == Route::Asynchronous || !variable.in_flight.is_empty())
+            .then(|| check_in_flight(&mut variable.in_flight, event, &touch, length(), &view_from(at.warp())))
+            .flatten();
+        if event.how == Use::Read && variable.last_write < order.barrier && variable.waiting.len() < MAX_WAITING_READS {
+            variable.waiting.push((touch.stamp, event.span.clone()));
+            return early;
+        }
+        let length = length();
+        for (stamp, span) in variable.waiting.drain(..) {
+            let touch = Touch { span: &span, how: Use::Read, stamp, changed: 0 };
+            variable.shadow.touch(&touch, length, &view_from(stamp.warp()));
+        }
+        if event.how.writes() {
+            variable.last_write = history.now;
+        }
+        early.or(check(&mut variable.shadow, event, &touch, length, &view_from(at.warp()))).or(under_lock)
+    }
+
+    #[cold]
+    fn report(&self, event: &MemoryEvent, conflict: Conflict, at: &Context, report: &mut Report) {
+        let Conflict { lane, earlier, how, cause } = conflict;
+        let (block, order) = (self.history.turns.block_of(earlier), &self.blocks[at.slot()].order);
+        let now = Stamp::new(self.history.now, event.pc, None, at.warp()).in_lane(lane);
+        let is_own = (block, earlier.thread()) == (at.block(), now.thread());
+        // A thread that reads ahead of its own copy races with no other thread: the data is just not there yet.
+        let reads_ahead = cause == Cause::InFlight && is_own && !event.how.writes();
+        let kind = if reads_ahead { FindingKind::Uninitialized } else { FindingKind::Race };
+        report.add(kind, at, event.pc, lane, || {
+            let address = at.address_of(event.place, event.span, lane);
+            let access = at.describe(event.how, event.place.space, address, event.span.size);
+            let noun = at.noun(how, earlier.pc());
+            let article = if noun.starts_with('a') { "an" } else { "a" };
+            let whose = match (is_own, block == at.block()) {
+                (true, _) => "the same thread",
+                (_, true) => "another thread of its block",
+                _ => "another block",
+            };
+            let other = format!("{article} {noun} by {whose}");
+            let view = order.seen_from(&self.history, at.kernel(), at.warp(), order.resumed);
+            let message = match cause {
+                Cause::InFlight => format!("{access} does not wait for the completion of {other}"),
+                Cause::NonCoherent => format!(
+                    "{access} can be stale: it follows {other}, but uses the read-only cache (ld.global.nc, __ldg), \
+                     which is only for data that the kernel does not write"
+                ),
+                Cause::LockLacksFence => {
+                    let verb = if event.how.writes() { "can overtake" } else { "can be stale, and miss" };
+                    let place = if view.lacks_only_acquire(earlier, now) {
+                        "after it is taken"
+                    } else {
+                        "before it is released"
+                    };
+                    format!("{access} {verb} {other}: their lock needs a fence {place}, with a scope that covers both")
+                }
+                Cause::Unordered if how.is_strong() && event.how.is_strong() => {
+                    format!("{access} races with {other}, as one is atomic only in its block")
+                }
+                Cause::Unordered if view.lacks_only_acquire(earlier, now) => {
+                    format!(
+                        "{access} races with {other}: no acquire or fence that covers both follows the read of the flag"
+                    )
+                }
+                Cause::Unordered => format!("{access} races with {other}"),
+            };
+            (message, Some(at.launch().geometry.site(at.kernel(), [earlier.pc()], block, earlier.thread())))
+        });
+    }
+}
+
+/// Checks and records an access in the shadow of its region, which has `length` bytes.
+#[inline(always)]
+fn check(shadow: &mut Shadow, event: &MemoryEvent, touch: &Touch, length: usize, view: &Viewpoint) -> Option<Conflict> {
+    let conflict = shadow.touch(touch, length, view);
+    if event.also_reads() {
+        shadow.touch(&Touch { how: Use::StrongRead, ..*touch }, length, view);
+    }
+    // Whatever came between an operation's issue and its completion has been reported against its footprint.
+    conflict.filter(|_| !matches!(event.transfer, Transfer::CopyCompletes))
+}
+
+/// Checks an access against the asynchronous operations in its region, or issues or completes one.
+fn check_in_flight(
+    in_flight: &mut InFlight,
+    event: &MemoryEvent,
+    touch: &Touch,
+    length: usize,
+    view: &Viewpoint,
+) -> Option<Conflict> {
+    if let Transfer::CopyCompletes = event.transfer {
+        in_flight.complete(touch);
+        return None;
+    }
+    let conflict = in_flight.conflict(touch, view);
+    if event.access.route == Route::Asynchronous {
+        in_flight.issue(touch, length);
+    }
+    conflict
+}
+
+/// The writes that some blocks of a launch made to one buffer.
+struct Writes {
+    kernel: Arc<Kernel>,
+    geometry: Geometry,
+    turns: Arc<Turns>,
+    pages: FxHashMap<u64, Shadow>,
+}
+
+impl StoreLog for Writes {
+    fn last_store(&self, address: u64) -> Option<Site> {
+        let stamp = self.pages.get(&(address / PAGE * PAGE))?.last_write((address % PAGE) as usize)?;
+        Some(self.geometry.site(&self.kernel, [stamp.pc()], self.turns.block_of(stamp), stamp.thread()))
+    }
+}

@@ -1,0 +1,343 @@
+//! The accesses that a later one could race with, for each byte of a region.
+
+use std::collections::VecDeque;
+
+use super::{
+    clock::Stamp,
+    order::{Horizon, Viewpoint},
+};
+use crate::{
+    lanes::{self, Span, vectorised},
+    memory::Use,
+    program::Action,
+};
+
+/// Two accesses of one kind, as far apart as were seen: in two blocks, else two warps, else two lanes. Whatever
+/// barrier or warp sync orders both before a later access also orders those that were dropped.
+type Cell = [Stamp; 2];
+
+/// A flag can order some threads of a block and not others, so a kernel that polls keeps this many dropped accesses.
+const MAX_DROPPED: usize = 32;
+
+/// An access that a cell had no room for.
+#[derive(Clone, Copy)]
+struct Dropped {
+    how: Use,
+    stamp: Stamp,
+    /// The bytes of the cell.
+    start: u32,
+    end: u32,
+    /// The log of the bytes that each lane touched, if the cell stood for a whole warp.
+    grain: Option<u32>,
+}
+
+/// Cells are as coarse as the accesses so far allow, so whole warps on consecutive elements cost one cell each.
+#[derive(Default)]
+pub(super) struct Shadow {
+    /// For each [`Use`], once there has been one.
+    cells: [Vec<Cell>; 4],
+    /// The log of the bytes that one thread's stamp stands for.
+    grain: u32,
+    /// Whether a cell stands for 32 grains, touched by lanes 0 to 31 of its stamp's warp.
+    by_warp: bool,
+    has_block_scope: bool,
+    /// The latest, oldest first.
+    dropped: VecDeque<Dropped>,
+}
+
+/// A warp's access.
+pub(super) struct Touch<'a> {
+    pub span: &'a Span,
+    pub how: Use,
+    /// That of lane 0.
+    pub stamp: Stamp,
+    /// The lanes that changed memory. A write that changes nothing does not race with the write before it.
+    pub changed: u32,
+}
+
+/// An earlier access that nothing orders before that of `lane`.
+#[derive(Clone, Copy)]
+pub(super) struct Conflict {
+    pub lane: usize,
+    pub earlier: Stamp,
+    pub how: Use,
+    pub cause: Cause,
+}
+
+/// Why two accesses conflict.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cause {
+    Unordered,
+    /// The earlier one is asynchronous, and may not be complete.
+    InFlight,
+    /// The later one reads through the non-coherent cache, which no synchronisation brings up to date.
+    NonCoherent,
+    /// Both are volatile, and under a lock that does not order them.
+    LockLacksFence,
+}
+
+impl Shadow {
+    /// Checks and records an access to a region of `length` bytes.
+    #[inline]
+    pub fn touch(&mut self, touch: &Touch, length: usize, view: &Viewpoint) -> Option<Conflict> {
+        let with_dropped = if self.dropped.is_empty() { None } else { self.conflict_with_dropped(touch, view) };
+        self.touch_cells(touch, length, view).or(with_dropped)
+    }
+
+    #[inline]
+    fn touch_cells(&mut self, touch: &Touch, length: usize, view: &Viewpoint) -> Option<Conflict> {
+        let span = touch.span;
+        let grain = span.size.trailing_zeros();
+        let whole = span.is_whole_row() && span.start & (32 * span.size - 1) == 0 && !touch.how.is_strong();
+        if self.cells[touch.how as usize].is_empty() {
+            if self.cells.iter().all(Vec::is_empty) {
+                (self.grain, self.by_warp) = (grain, whole);
+            }
+            self.cells[touch.how as usize] = vec![Cell::default(); length.div_ceil(1 << self.shift())];
+        }
+        if self.by_warp && whole && grain == self.grain && self.touch_as_warp(touch, view) {
+            return None;
+        }
+        if self.by_warp || grain < self.grain {
+            self.refine(grain.min(self.grain), length);
+        }
+        self.has_block_scope |= touch.stamp.is_block_scoped();
+        let mixes_scopes = self.has_block_scope && touch.how.is_strong();
+        if span.contiguous && span.lanes.count_ones() > 2 && !mixes_scopes && self.touch_in_line(touch, view.horizon) {
+            return None;
+        }
+        self.touch_by_lane(touch, view)
+    }
+
+    fn shift(&self) -> u32 {
+        self.grain + if self.by_warp { 5 } else { 0 }
+    }
+
+    /// Returns false, with nothing done, if the lanes must be looked at one by one.
+    #[inline]
+    fn touch_as_warp(&mut self, touch: &Touch, view: &Viewpoint) -> bool {
+        let index = (touch.span.start >> self.shift()) as usize;
+        let clear = |how: Use| {
+            self.cells[how as usize]
+                .get(index)
+                .is_none_or(|cell| cell.iter().all(|&s| view.plainly_ordered(s, touch.stamp)))
+        };
+        let safe = clear(Use::Write) && (touch.how == Use::Read || clear(Use::Read));
+        if safe && let Some(stamp) = record(&mut self.cells[touch.how as usize][index], touch.stamp, view) {
+            let (start, end, grain) = (touch.span.start, touch.span.end, Some(self.grain));
+            keep(&mut self.dropped, Dropped { how: touch.how, stamp, start, end, grain });
+        }
+        safe
+    }
+
+    /// The same for neighbouring lanes on consecutive elements, when every earlier access is plainly ordered.
+    fn touch_in_line(&mut self, touch: &Touch, horizon: Horizon) -> bool {
+        let span = touch.span;
+        let range = (span.start >> self.grain) as usize..(span.end >> self.grain) as usize;
+        let line = Line {
+            stamp: touch.stamp,
+            first_lane: lanes::first(span.lanes),
+            shift: span.size.trailing_zeros() - self.grain,
+        };
+        let safe =
+            self.cells.iter().all(|cells| cells.get(range.clone()).is_none_or(|cells| settled(cells, line, horizon)));
+        if safe {
+            overwrite(&mut self.cells[touch.how as usize][range], line);
+        }
+        safe
+    }
+
+    #[cold]
+    fn refine(&mut self, grain: u32, length: usize) {
+        for how in 0..self.cells.len() {
+            if !self.cells[how].is_empty() {
+                let offsets = (0..length).step_by(1 << grain);
+                self.cells[how] = offsets.map(|offset| self.cell(how, offset)).collect();
+            }
+        }
+        (self.grain, self.by_warp) = (grain, false);
+    }
+
+    /// The stamps of a byte.
+    fn cell(&self, how: usize, offset: usize) -> Cell {
+        let cell = self.cells[how].get(offset >> self.shift()).copied().unwrap_or_default();
+        let lane = if self.by_warp { offset >> self.grain & 31 } else { 0 };
+        cell.map(|stamp| if stamp == Stamp::NONE { stamp } else { stamp.in_lane(lane) })
+    }
+
+    fn touch_by_lane(&mut self, touch: &Touch, view: &Viewpoint) -> Option<Conflict> {
+        let Touch { span, how, stamp, changed } = *touch;
+
+        let (grain, count) = (self.grain, (span.size >> self.grain) as usize);
+        let first_cell = |lane: usize| (span.offsets[lane] >> grain) as usize;
+        let mut conflict = None;
+        for earlier in Use::ALL {
+            let may_race = (how.writes() || earlier.writes())
+                && (!how.is_strong() || !earlier.is_strong() || self.has_block_scope)
+                && (how, earlier) != (Use::Write, Use::Write);
+            let cells = &self.cells[earlier as usize];
+            if !may_race || cells.is_empty() || conflict.is_some() {
+                continue;
+            }
+            'lanes: for lane in lanes::each(span.lanes) {
+                let now = stamp.in_lane(lane);
+                for (index, &cell) in (first_cell(lane)..).zip(&cells[first_cell(lane)..][..count]) {
+                    for other in cell {
+                        if !view.plainly_ordered(other, now)
+                            && self.races(index << grain, (earlier, other), (how, now), view)
+                        {
+                            conflict = Some(Conflict { lane, earlier: other, how: earlier, cause: Cause::Unordered });
+                            break 'lanes;
+                        }
+                    }
+                }
+            }
+        }
+        // Plain writes are checked against each other as they are recorded, since lanes of this warp may collide.
+        let overwriting = if how == Use::Write { changed } else { 0 };
+        let cells = &mut self.cells[how as usize];
+        for lane in lanes::each(span.lanes) {
+            let now = stamp.in_lane(lane);
+            for (index, cell) in (first_cell(lane) as u32..).zip(&mut cells[first_cell(lane)..][..count]) {
+                if overwriting >> lane & 1 == 0 {
+                    if let Some(stamp) = record(cell, now, view) {
+                        let (start, end) = (index << grain, (index + 1) << grain);
+                        keep(&mut self.dropped, Dropped { how, stamp, start, end, grain: None });
+                    }
+                    continue;
+                }
+                if let Some(&earlier) = cell.iter().find(|&&other| conflict.is_none() && !view.ordered(other, now)) {
+                    conflict = Some(Conflict { lane, earlier, how, cause: Cause::Unordered });
+                }
+                *cell = [now, Stamp::NONE];
+            }
+        }
+        conflict
+    }
+
+    fn conflict_with_dropped(&self, touch: &Touch, view: &Viewpoint) -> Option<Conflict> {
+        let Touch { span, how, stamp, changed } = *touch;
+        let near = |dropped: &&Dropped| dropped.start < span.end && span.start < dropped.end;
+        self.dropped.iter().filter(near).find_map(|dropped| {
+            let lanes = match (dropped.how, how) {
+                (Use::Write, Use::Write) => changed,
+                (a, b) if a.is_strong() && b.is_strong() && !self.has_block_scope && !stamp.is_block_scoped() => 0,
+                (a, b) if a.writes() || b.writes() => span.lanes,
+                _ => 0,
+            };
+            lanes::each(lanes).find_map(|lane| {
+                let (start, now) = (span.offsets[lane].max(dropped.start), stamp.in_lane(lane));
+                let earlier = dropped.stamp.in_lane(dropped.grain.map_or(0, |grain| (start >> grain) as usize % 32));
+                let races = start < dropped.end.min(span.offsets[lane] + span.size)
+                    && !view.plainly_ordered(earlier, now)
+                    && self.races(start as usize, (dropped.how, earlier), (how, now), view);
+                races.then_some(Conflict { lane, earlier, how: dropped.how, cause: Cause::Unordered })
+            })
+        })
+    }
+
+    #[cold]
+    fn races(&self, offset: usize, earlier: (Use, Stamp), now: (Use, Stamp), view: &Viewpoint) -> bool {
+        let narrow = earlier.1.is_block_scoped() || now.1.is_block_scoped();
+        let morally_strong = earlier.0.is_strong() && now.0.is_strong() && (!narrow || view.is_own(earlier.1));
+        !(morally_strong || view.ordered(earlier.1, now.1) || self.was_observed(offset, earlier, now.1, view))
+    }
+
+    /// Whether a strong write was observed by a strong read that comes before `now`. So whoever has seen a counter
+    /// reach its total comes after all who added to it, and may reset it.
+    fn was_observed(&self, offset: usize, (how, write): (Use, Stamp), now: Stamp, view: &Viewpoint) -> bool {
+        let is_atomic = |stamp: Stamp| matches!(view.kernel.ops[stamp.pc() as usize].action, Action::Atomic(..));
+        let at_offset =
+            |read: &&Dropped| read.how == Use::StrongRead && (read.start..read.end).contains(&(offset as u32));
+        let dropped = self.dropped.iter().filter(at_offset).map(|read| read.stamp);
+        // A cell has room for only some lanes of a warp that polls together.
+        let in_warp = |read: Stamp| !is_atomic(read) && read.warp() == now.warp() && view.is_own(read);
+        let observes = |read: Stamp| read.time() >= write.time() && (in_warp(read) || view.ordered(read, now));
+        (how == Use::StrongWrite || how == Use::StrongRead && is_atomic(write))
+            && self.cell(Use::StrongRead as usize, offset).into_iter().chain(dropped).any(observes)
+    }
+
+    /// A write of the launch to what an access reads.
+    pub fn earlier_write(&self, span: &Span) -> Option<Conflict> {
+        let cells = (span.start >> self.shift()) as usize..=((span.end - 1) >> self.shift()) as usize;
+        let how = [Use::Write, Use::StrongWrite].into_iter().find(|&how| {
+            self.cells[how as usize]
+                .get(cells.clone())
+                .is_some_and(|cells| cells.iter().any(|cell| cell[0] != Stamp::NONE))
+        })?;
+        lanes::each(span.lanes).find_map(|lane| {
+            let mut offsets = (span.offsets[lane]..span.offsets[lane] + span.size).step_by(1 << self.grain);
+            let earlier = offsets.find_map(|offset| self.last_write(offset as usize))?;
+            Some(Conflict { lane, earlier, how, cause: Cause::NonCoherent })
+        })
+    }
+
+    /// The latest write to a byte.
+    pub fn last_write(&self, offset: usize) -> Option<Stamp> {
+        let writes = [Use::Write, Use::StrongWrite].into_iter().flat_map(|how| self.cell(how as usize, offset));
+        writes.max().filter(|&stamp| stamp != Stamp::NONE)
+    }
+
+    /// Keeps only the writes, and says whether there are any.
+    pub fn forget_reads(&mut self) -> bool {
+        self.cells[Use::Read as usize] = Vec::new();
+        self.cells[Use::StrongRead as usize] = Vec::new();
+        self.dropped = VecDeque::new();
+        !self.cells.iter().all(Vec::is_empty)
+    }
+}
+
+/// The stamps of neighbouring lanes on consecutive cells, `1 << shift` to a lane.
+#[derive(Clone, Copy)]
+struct Line {
+    stamp: Stamp,
+    first_lane: usize,
+    shift: u32,
+}
+
+impl Line {
+    #[inline(always)]
+    fn stamp(self, cell: usize) -> Stamp {
+        self.stamp.in_lane(self.first_lane + (cell >> self.shift))
+    }
+}
+
+vectorised! {
+    fn settled(cells: &[Cell], line: Line, horizon: Horizon) -> bool {
+        let mut doubts = 0;
+        for (index, &earlier) in cells.as_flattened().iter().enumerate() {
+            doubts |= u64::from(!horizon.settles(earlier, line.stamp(index / 2)));
+        }
+        doubts == 0
+    }
+}
+
+vectorised! {
+    fn overwrite(cells: &mut [Cell], line: Line) {
+        for (index, stamp) in cells.as_flattened_mut().iter_mut().enumerate() {
+            *stamp = if index % 2 == 0 { line.stamp(index / 2) } else { Stamp::NONE };
+        }
+    }
+}
+
+/// Puts an access into its cell. Returns the one that gave way, if a kernel with flags could still race with it.
+#[inline]
+fn record(cell: &mut Cell, now: Stamp, view: &Viewpoint) -> Option<Stamp> {
+    let [first, second] = *cell;
+    let stands_for = |old: Stamp| view.plainly_ordered(old, now) && (!old.is_block_scoped() || now.is_block_scoped());
+    if stands_for(first) {
+        cell[0] = now;
+        return None;
+    }
+    let keeps_first =
+        !view.is_recent(first) || now.warp() != first.warp() || second.warp() == first.warp() || stands_for(second);
+    let old = std::mem::replace(&mut cell[usize::from(keeps_first)], now);
+    (view.kernel.polls && !old.is_same_instruction(now) && !stands_for(old)).then_some(old)
+}
+
+fn keep(latest: &mut VecDeque<Dropped>, dropped: Dropped) {
+    if latest.len() == MAX_DROPPED {
+        latest.pop_front();
+    }
+    latest.push_back(dropped);
+}

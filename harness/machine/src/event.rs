@@ -1,0 +1,255 @@
+//! The interface between the executor and the checkers: what happens in a kernel, and how a checker answers.
+//!
+//! The executor knows no checker, only an [`Observer`]. An observer may read the machine through a [`Context`], but
+//! changes what a kernel computes in only one way: it may have a strong load return an older value.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+pub(crate) use crate::state::Context;
+
+use crate::{
+    finding::{Finding, FindingKind, Site},
+    isa,
+    lanes::Span,
+    launch::Launch,
+    memory::{StoreLog, Use, View, address::Place},
+    overlap::Overlap,
+    program::{Access, AtomicKind, Fence, Reg},
+};
+
+/// Something that a warp or its block does. The [`Context`] tells which warp, and at which operation.
+pub(crate) enum Event<'e> {
+    /// A block starts, in a slot that an earlier block may have had.
+    BlockStarts {
+        warps: usize,
+    },
+    /// A block that stood aside for others goes on.
+    BlockResumes,
+    /// The warp arrives at a barrier. A `counted` barrier names its number of threads, and may be for only some warps.
+    BarrierArrival {
+        barrier: usize,
+        counted: bool,
+    },
+    /// A barrier lets the warps in the mask `waiting` go.
+    BarrierOpens {
+        barrier: usize,
+        waiting: u32,
+        whole_block: bool,
+    },
+    /// Some lanes have carried out a warp operation together, such as a shuffle, a vote or `bar.warp.sync`.
+    LanesMeet {
+        lanes: u32,
+    },
+    Fence {
+        fence: Fence,
+        lanes: u32,
+    },
+    /// Some lanes wait for groups of their asynchronous operations. A [`Transfer::CopyCompletes`] follows for each
+    /// access of those, unless it was handed to an mbarrier.
+    AsyncWait {
+        lanes: u32,
+    },
+    Memory(&'e MemoryEvent<'e>),
+    /// Some lanes let the launches that depend on this one start.
+    TriggersDependents {
+        lanes: u32,
+    },
+    /// Some lanes have waited for the launches that this one depends on.
+    AwaitsPrerequisites {
+        lanes: u32,
+    },
+    /// The `running` lanes come to an operation, and its guard holds in `lanes`. It is sent only while the observer
+    /// [follows the warp's registers](Observer::follows_registers).
+    BeforeOp {
+        running: u32,
+        lanes: u32,
+    },
+}
+
+/// Some lanes have accessed one region of memory. An instruction that touches several regions sends one for each.
+pub(crate) struct MemoryEvent<'e> {
+    pub place: Place,
+    pub span: &'e Span,
+    pub how: Use,
+    pub access: &'e Access,
+    pub transfer: Transfer<'e>,
+    /// The operation that made the access. For an asynchronous copy it is earlier than the one being executed.
+    pub pc: u32,
+    /// The lanes that changed what memory held.
+    pub changed: u32,
+    /// The lanes that read an unwritten byte.
+    pub unwritten: u32,
+    /// For a strong write of at most 8 bytes, what each lane found in memory.
+    pub overwritten: Option<&'e [u64; 32]>,
+}
+
+/// The registers that an access moves.
+#[derive(Clone, Copy)]
+pub(crate) enum Transfer<'e> {
+    Load {
+        dests: &'e [Reg],
+    },
+    Store {
+        values: &'e [Reg],
+    },
+    /// `dests` is empty if the kernel does not use the old value.
+    Atomic {
+        dests: &'e [Reg],
+        kind: AtomicKind,
+    },
+    /// The thread has waited for this access of an asynchronous operation.
+    CopyCompletes,
+}
+
+impl MemoryEvent<'_> {
+    /// Whether it is an atomic write that also gave the old value to the kernel.
+    #[inline(always)]
+    pub fn also_reads(&self) -> bool {
+        matches!(self.transfer, Transfer::Atomic { dests: [_, ..], .. })
+    }
+
+    /// Whether it is a load into nothing, which repeats an earlier one in the lanes for which that one counts.
+    pub fn is_repeat(&self) -> bool {
+        matches!(self.transfer, Transfer::Load { dests: [] })
+    }
+
+    /// Whether it is a load that the compiler hoisted above its condition. The lanes that keep the value repeat it
+    /// later.
+    #[inline(always)]
+    pub fn is_speculative(&self) -> bool {
+        matches!(self.transfer, Transfer::Load { .. }) && self.access.may_be_dead
+    }
+}
+
+/// A change to a warp's registers other than by a load. All but the first are sent only while the observer
+/// [follows the warp's registers](Observer::follows_registers).
+pub(crate) enum RegisterEvent<'e> {
+    /// A shuffle has given `lane` the value of the lane `from`, which took no part in it.
+    AbsentLane {
+        row: Reg,
+        lane: usize,
+        from: u32,
+    },
+    /// An instruction of `isa` is about to run.
+    Compute {
+        form: &'e isa::Op,
+        dests: &'e [Reg],
+        sources: &'e [Reg],
+        lanes: u32,
+    },
+    /// The executor gives some lanes a value of its own, such as the clock's.
+    Assign {
+        row: Reg,
+        lanes: u32,
+    },
+    Move {
+        to: Reg,
+        from: Reg,
+        lanes: u32,
+    },
+    /// The operation of the last [`Event::BeforeOp`] is over.
+    AfterOp,
+}
+
+/// How an observer stops the executor.
+pub(crate) enum Interrupt {
+    /// Throw away all that the launch has done, and run it again with a [fork](Observer::fork) of this observer.
+    Restart,
+    /// In a partial run, give this block up: it depends on something that was skipped.
+    CutShort,
+}
+
+pub(crate) type Observed = Result<(), Interrupt>;
+
+/// Why blocks are being run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Launch,
+    /// To choose the blocks of a partial run. What the blocks write and what the observer reports is thrown away.
+    Probe,
+}
+
+/// A checker. A launch is executed as one or more runs of blocks, perhaps on several threads, and each has its own.
+pub(crate) trait Observer: Sized + Send + Sync {
+    /// `None` if the checker has nothing to do in this launch.
+    fn new(launch: &Launch, purpose: Purpose) -> Option<Self>;
+
+    /// An observer for another run of the same launch. It has seen no event, but knows why this one asked for a
+    /// restart.
+    fn fork(&self) -> Self;
+
+    /// Implementations are marked `#[inline(always)]` and only dispatch, so that an event they ignore costs nothing.
+    fn observe(&mut self, event: &Event, at: &Context, report: &mut Report) -> Observed;
+
+    /// Whether it needs every operation of a warp, which makes that warp several times slower.
+    fn follows_registers(&self, _slot: usize, _warp: usize) -> bool {
+        false
+    }
+
+    fn observe_registers(&mut self, _event: &RegisterEvent, _at: &Context) {}
+
+    /// Whether it needs to see plain reads of the written bytes of a buffer, given by its index in the run's view.
+    fn needs_reads(&self, _buffer: usize) -> bool {
+        true
+    }
+
+    /// Whether it can record no more, which ends the launch as a spent budget does.
+    fn is_full(&self) -> bool {
+        false
+    }
+
+    /// What the probes show when they are compared. It is asked of the one observer that saw them all, if none faulted.
+    fn compare_probes(&self, _launch: &Launch) -> Option<Finding> {
+        None
+    }
+
+    /// Ends the run. Gives a record of who stored where, by the start of each buffer, if it keeps one.
+    fn into_store_logs(self, _launch: &Launch, _view: &View) -> Vec<(u64, Arc<dyn StoreLog>)> {
+        Vec::new()
+    }
+}
+
+/// Where the observers of a run put what they find.
+#[derive(Default)]
+pub(crate) struct Report {
+    pub findings: Vec<Finding>,
+    /// The kinds and operations of `findings`.
+    reported: FxHashSet<(FindingKind, u32)>,
+    /// Lanes of the store being observed that stored undefined bytes, each with the mask of its bytes that do hold a
+    /// value. The executor marks the other bytes as unwritten.
+    pub partly_written: Vec<(usize, u32)>,
+    /// Lanes of the strong load being observed that are to get an older value, each mask with that value.
+    pub stale_lanes: Vec<(u32, u64)>,
+    /// The first such load of each operation. They are no faults, but may explain a wrong result.
+    pub stale_reads: Vec<Finding>,
+    stale_operations: FxHashSet<u32>,
+    pub overlap: Overlap,
+}
+
+impl Report {
+    /// Records that the present operation was stale. `details` gives the message, and the site of the write it missed.
+    pub fn add_stale_read(&mut self, at: &Context, lane: usize, details: impl FnOnce() -> (String, Option<Site>)) {
+        if self.stale_operations.insert(at.pc()) {
+            let ((message, other), site) = (details(), Some(at.site(at.pc(), lane)));
+            self.stale_reads.push(Finding { kind: FindingKind::Race, message, site, other });
+        }
+    }
+
+    /// Records a finding that does not stop the launch, once for each kind and operation. `details` gives its message
+    /// and its second site.
+    pub fn add(
+        &mut self,
+        kind: FindingKind,
+        at: &Context,
+        pc: u32,
+        lane: usize,
+        details: impl FnOnce() -> (String, Option<Site>),
+    ) {
+        if self.reported.insert((kind, pc)) {
+            let (message, other) = details();
+            self.findings.push(Finding { kind, message, site: Some(at.site(pc, lane)), other });
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Spreads a launch over cores without changing its result.
+//!
+//! The result is defined as that of one run through all blocks. Later stretches of the grid are tried on other cores,
+//! each on its own view of memory. They count only if no stretch touched what another wrote, and nothing else unusual
+//! happened. Otherwise the launch runs on one core after all.
+
+use std::{
+    ops::Range,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use super::{
+    cursor::Flow,
+    run::{Part, Restart, Run},
+};
+use crate::{event::Observer, launch::Launch, memory::Changes};
+
+/// The instructions to run before deciding, which is also about the least that a stretch is given.
+const SAMPLE_INSTRUCTIONS: u64 = 4_000;
+/// The least estimate of the rest that is worth waking threads for.
+const MIN_PARALLEL_INSTRUCTIONS: u64 = 40_000;
+
+pub(super) fn execute<O: Observer>(launch: &Launch, observer: &O) -> Result<Vec<Part>, Restart<O>> {
+    let mut run = Run::new(launch, observer.fork(), 0);
+    let blocks = launch.geometry.blocks();
+    let mut alone = Ok(true);
+    while matches!(alone, Ok(true)) && run.next < blocks && run.state.instructions < SAMPLE_INSTRUCTIONS {
+        alone = run.run_next();
+    }
+    let left = blocks - run.next;
+    let worthwhile = (run.state.instructions / run.next).saturating_mul(left) >= MIN_PARALLEL_INSTRUCTIONS && left > 1;
+    let promising = worthwhile && !run.state.used_global_atomics && !launch.kernel.blocks_interfere.load(Relaxed);
+    if matches!(alone, Ok(true))
+        && promising
+        && rayon::current_num_threads() > 1
+        && let Some(later) = try_stretches(&run, observer)?
+    {
+        let parts: Vec<Part> = [run.finish(Ok(()))?].into_iter().chain(later).collect();
+        if !Changes::interfere(parts.iter().map(|part| &part.changes)) {
+            return Ok(parts);
+        }
+        launch.kernel.blocks_interfere.store(true, Relaxed);
+        return execute(launch, observer);
+    }
+    let ending = alone.and_then(|_| run.complete());
+    Ok(vec![run.finish(ending)?])
+}
+
+/// Each stretch costs something to start, so the first are long. The last are short, so that threads end together.
+fn stretches(mut positions: Range<u64>, sampled: u64, threads: u64) -> Vec<Range<u64>> {
+    let least = sampled.max((positions.end - positions.start) / (32 * threads));
+    let next = || {
+        let (start, left) = (positions.start, positions.end - positions.start);
+        positions.start += (left / (2 * threads)).max(least).min(left);
+        (left > 0).then_some(start..positions.start)
+    };
+    std::iter::from_fn(next).collect()
+}
+
+/// Runs the blocks that `first` has not. Gives up if one faults or waits, or if together they are over budget.
+fn try_stretches<O: Observer>(first: &Run<O>, observer: &O) -> Result<Option<Vec<Part>>, Restart<O>> {
+    let (launch, threads) = (first.state.launch, rayon::current_num_threads());
+    let stretches = stretches(first.next..launch.geometry.blocks(), first.next, threads as u64);
+    let results: Vec<OnceLock<Result<Part, Restart<O>>>> = stretches.iter().map(|_| OnceLock::new()).collect();
+    let (claimed, spent, failed) =
+        (AtomicUsize::new(0), AtomicU64::new(first.state.instructions), AtomicBool::new(false));
+
+    let advance = |run: &mut Run<O>, end: u64| -> Flow<bool> {
+        let mut counted = 0;
+        while run.next < end {
+            if failed.load(Relaxed) || !run.run_next()? {
+                return Ok(false);
+            }
+            if run.state.instructions - counted >= SAMPLE_INSTRUCTIONS || run.next == end {
+                let new = run.state.instructions - std::mem::replace(&mut counted, run.state.instructions);
+                if spent.fetch_add(new, Relaxed) + new > launch.budget {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    };
+    let work = || {
+        while let index = claimed.fetch_add(1, Relaxed)
+            && let Some(stretch) = stretches.get(index).filter(|_| !failed.load(Relaxed))
+        {
+            let mut run = Run::new(launch, observer.fork(), stretch.start);
+            let ending = advance(&mut run, stretch.end);
+            failed.fetch_or(!matches!(ending, Ok(true)), Relaxed);
+            results[index].get_or_init(|| run.finish(ending.map(drop)));
+        }
+    };
+    // This thread is awake already, so it works too.
+    rayon::in_place_scope(|scope| {
+        (1..threads.min(stretches.len())).for_each(|_| scope.spawn(|_| work()));
+        work();
+    });
+    let parts = results.into_iter().filter_map(OnceLock::into_inner).collect::<Result<_, _>>()?;
+    Ok((!failed.into_inner()).then_some(parts))
+}

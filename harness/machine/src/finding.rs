@@ -1,0 +1,124 @@
+//! What the machine and its checkers report.
+
+use std::{collections::HashSet, fmt};
+
+/// A line of CUDA source. Code compiled without `-lineinfo` has lines of the file `<ptx>`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SourceLine {
+    pub file: String,
+    pub line: u32,
+}
+
+/// An instruction, and the thread that ran it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Site {
+    /// The entry's name in the PTX, which is mangled unless it is `extern "C"`.
+    pub kernel: String,
+    /// Innermost first, through inlined and real calls.
+    pub stack: Vec<SourceLine>,
+    pub block: [u32; 3],
+    pub thread: [u32; 3],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FindingKind {
+    /// Use after free too.
+    OutOfBounds,
+    Misaligned,
+    Race,
+    /// A divergent barrier, a bad mask or a deadlock.
+    Sync,
+    Uninitialized,
+    /// A launch that the device refuses.
+    Launch,
+    WrongDevice,
+    WrongStream,
+    NoImage,
+    Trap,
+    /// Proved: the kernel came back to a state that it had been in.
+    EndlessLoop,
+    /// Not a verdict on the kernel: it needed more than [`Settings::max_instructions`](crate::Settings).
+    BudgetExceeded,
+    /// Not a verdict on the kernel: the machine lacks something.
+    Unsupported,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub kind: FindingKind,
+    pub message: String,
+    pub site: Option<Site>,
+    /// The earlier access of a race, or the other barrier of a divergent pair.
+    pub other: Option<Site>,
+}
+
+/// Why a kernel was stopped. A driver turns it into the error that hardware gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    IllegalAddress,
+    MisalignedAddress,
+    /// A branch or call to something that is not code.
+    InvalidPc,
+    Assert,
+    StackOverflow,
+    Timeout,
+    /// A trap, or a misuse of a barrier or a warp operation.
+    Other,
+}
+
+impl Finding {
+    /// A finding about a driver call, which has no place in a kernel.
+    pub fn host(kind: FindingKind, message: impl Into<String>) -> Finding {
+        Finding { kind, message: message.into(), site: None, other: None }
+    }
+}
+
+/// Findings in order of occurrence, one for each kind and place.
+#[derive(Default)]
+pub struct Findings {
+    list: Vec<Finding>,
+    seen: HashSet<(FindingKind, Place)>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Place {
+    Kernel(Vec<SourceLine>),
+    Host(String),
+}
+
+impl Findings {
+    pub fn push(&mut self, finding: Finding) {
+        let place = match &finding.site {
+            Some(site) => Place::Kernel(site.stack.clone()),
+            None => Place::Host(finding.message.clone()),
+        };
+        if self.seen.insert((finding.kind, place)) {
+            self.list.push(finding);
+        }
+    }
+
+    pub fn take(&mut self) -> Vec<Finding> {
+        std::mem::take(self).list
+    }
+}
+
+impl fmt::Display for SourceLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// A number of bytes as a person would say it.
+pub struct Bytes(pub u64);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            1 => write!(f, "1 byte"),
+            bytes @ ..0x10_0000 => write!(f, "{bytes} bytes"),
+            bytes @ ..0x4000_0000 => write!(f, "{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
+            bytes => write!(f, "{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
+        }
+    }
+}

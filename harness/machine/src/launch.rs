@@ -1,0 +1,146 @@
+//! What a launch is: its kernel, geometry and parameters, and the seeded order of its blocks and warps.
+
+use std::sync::Arc;
+
+use crate::{
+    arch::Limits,
+    finding::Site,
+    memory::{Memory, Owner},
+    overlap::InFlight,
+    program::Kernel,
+    settings::Settings,
+};
+
+/// The size of a launch's grid in blocks, and of each block in threads.
+#[derive(Clone, Copy, Debug)]
+pub struct Geometry {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+}
+
+/// The coordinates of a block or thread, from its number.
+pub(crate) fn unflatten(index: u64, dims: [u32; 3]) -> [u32; 3] {
+    let [x, y, _] = dims.map(u64::from);
+    if index < x {
+        return [index as u32, 0, 0];
+    }
+    [index % x, index / x % y, index / x / y].map(|coordinate| coordinate as u32)
+}
+
+impl Geometry {
+    pub fn blocks(&self) -> u64 {
+        self.grid.into_iter().map(u64::from).product()
+    }
+
+    pub fn threads(&self) -> u32 {
+        self.block.into_iter().product()
+    }
+
+    pub(crate) fn block_number(&self, [x, y, z]: [u32; 3]) -> u64 {
+        u64::from(x) + u64::from(self.grid[0]) * (u64::from(y) + u64::from(self.grid[1]) * u64::from(z))
+    }
+
+    /// `calls` is an operation, and then the calls that led to it.
+    pub(crate) fn site(&self, kernel: &Kernel, calls: impl IntoIterator<Item = u32>, block: u64, thread: u32) -> Site {
+        Site {
+            kernel: kernel.name.clone(),
+            stack: calls.into_iter().flat_map(|pc| kernel.lines(pc)).cloned().collect(),
+            block: unflatten(block, self.grid),
+            thread: unflatten(thread.into(), self.block),
+        }
+    }
+}
+
+/// Decides whether a kernel may use a buffer of device memory. The error is the message of the finding.
+pub type AccessRule = Arc<dyn Fn(&Owner) -> Result<(), String> + Send + Sync>;
+
+/// A launch that a driver has accepted: the kernel is supported, and the geometry is within the device's limits.
+#[derive(Clone)]
+pub struct LaunchRequest {
+    pub kernel: Arc<Kernel>,
+    pub geometry: Geometry,
+    pub dynamic_shared: u32,
+    /// The bytes of each of the kernel's parameters.
+    pub params: Vec<Vec<u8>>,
+    pub limits: Limits,
+    /// The stack that each thread has for calls. See [`Kernel::set_stack_frames`].
+    pub stack_bytes: u64,
+    /// How many blocks the device holds at once.
+    pub resident_blocks: usize,
+    /// For a cooperative launch, the address of 8 zeroed bytes at which the grid synchronises.
+    pub workspace: u64,
+    pub may_use: AccessRule,
+    /// Empty unless it is a programmatic dependent launch.
+    pub prerequisites: InFlight,
+}
+
+impl LaunchRequest {
+    /// An ordinary launch with no dynamic shared memory, which may use every buffer.
+    pub fn new(kernel: Arc<Kernel>, geometry: Geometry, params: Vec<Vec<u8>>, limits: Limits) -> LaunchRequest {
+        let (resident_blocks, may_use) = (limits.multiprocessors as usize, Arc::new(|_: &Owner| Ok(())));
+        let (dynamic_shared, stack_bytes, workspace) = (0, u64::MAX, 0);
+        LaunchRequest {
+            kernel,
+            geometry,
+            dynamic_shared,
+            params,
+            limits,
+            stack_bytes,
+            resident_blocks,
+            workspace,
+            may_use,
+            prerequisites: InFlight::default(),
+        }
+    }
+}
+
+/// A request, with all that the machine adds to it. The executor and the checkers read nothing else.
+pub(crate) struct Launch {
+    pub request: LaunchRequest,
+    /// A snapshot, taken when the launch was prepared.
+    pub memory: Memory,
+    pub settings: Settings,
+    /// The instructions left of the settings' budget.
+    pub budget: u64,
+    /// Whether earlier launches were left unfinished, so that memory may lack what they would have written.
+    pub incomplete: bool,
+}
+
+impl std::ops::Deref for Launch {
+    type Target = LaunchRequest;
+
+    fn deref(&self) -> &LaunchRequest {
+        &self.request
+    }
+}
+
+impl Launch {
+    /// A number that depends only on the seed and `salt`: SplitMix64.
+    pub fn random(&self, salt: u64) -> u64 {
+        let mix = |x: u64, shift: u32, factor: u64| (x ^ x >> shift).wrapping_mul(factor);
+        let x = self.settings.seed.wrapping_add(salt.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
+        mix(mix(mix(x, 30, 0xBF58_476D_1CE4_E5B9), 27, 0x94D0_49BB_1331_11EB), 31, 1)
+    }
+
+    /// Fills `order` with a seeded permutation of its indices: a rotation, and perhaps a reflection.
+    pub fn shuffle(&self, order: &mut [usize], salt: u64) {
+        let random = self.random(salt);
+        let first = (((random >> 32) * order.len() as u64) >> 32) as usize;
+        let count = order.len();
+        for (slot, index) in order.iter_mut().zip(first..) {
+            *slot = if index < count { index } else { index - count };
+        }
+        if random & 1 == 1 {
+            order.reverse();
+        }
+    }
+
+    /// The block that starts at a position. As on hardware blocks start roughly in order, which some kernels rely on.
+    pub fn block_at(&self, position: u64) -> u64 {
+        let mut order = [0; 8];
+        let window = 1 << self.resident_blocks.min(order.len()).ilog2();
+        let first = position & !(window - 1);
+        self.shuffle(&mut order[..window.min(self.geometry.blocks() - first) as usize], !first);
+        first + order[(position - first) as usize] as u64
+    }
+}

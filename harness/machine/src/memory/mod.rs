@@ -1,0 +1,18 @@
+//! Memory: the buffers of all devices in one address space, and the regions in which a warp reads and writes.
+
+pub(crate) mod address;
+mod buffers;
+mod ranges;
+mod region;
+mod store;
+mod view;
+
+pub use address::is_host_address;
+pub use buffers::{Buffer, Memory, Origin, OutOfMemory, Owner, repeating};
+pub(crate) use buffers::{StoreLog, relative_to};
+pub use ranges::Ranges;
+pub(crate) use region::Region;
+pub(crate) use store::PAGE;
+pub use store::{Generator, Store};
+pub(crate) use view::{Changes, View};
+pub use view::{Footprint, Use};

@@ -1,0 +1,272 @@
+//! Global memory as some blocks of a launch see it: shared until they write, then private until it is committed.
+//!
+//! So a run of blocks can be thrown away, and several can go on at once with no locks.
+
+use std::{borrow::Cow, collections::BTreeMap, ops::Range, sync::Arc};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    buffers::{Buffer, Memory},
+    ranges::Ranges,
+    region::{Bits, Region},
+    store::PAGE,
+};
+use crate::lanes::Span;
+
+/// How an access uses memory. Atomic and volatile accesses are strong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    Read,
+    Write,
+    StrongRead,
+    StrongWrite,
+}
+
+impl Use {
+    pub const ALL: [Use; 4] = [Use::Write, Use::StrongWrite, Use::Read, Use::StrongRead];
+
+    pub fn writes(self) -> bool {
+        matches!(self, Use::Write | Use::StrongWrite)
+    }
+
+    pub fn is_strong(self) -> bool {
+        matches!(self, Use::StrongRead | Use::StrongWrite)
+    }
+
+    pub fn noun(self) -> &'static str {
+        ["read", "write", "atomic read", "atomic write"][self as usize]
+    }
+}
+
+pub(crate) struct Page<'m> {
+    pub region: Region<'m>,
+    pub address: u64,
+    /// The offsets that belong to the buffer.
+    pub valid: Range<u32>,
+    /// An index into [`View::buffers`].
+    pub buffer: usize,
+    used: [Bits; 4],
+}
+
+impl Page<'_> {
+    /// One lane's plain read, if it is valid, of written bytes, and not the page's first.
+    #[inline(always)]
+    pub fn read_one(&mut self, address: u64, size: u32) -> Option<u64> {
+        let (offset, read) = ((address - self.address) as u32, &mut self.used[Use::Read as usize]);
+        let valid = self.valid.start <= offset && offset + size <= self.valid.end && offset & (size - 1) == 0;
+        (valid && self.region.written.is_absent() && !read.is_absent()).then(|| {
+            read.put(offset, size, (1 << size) - 1);
+            self.region.get(offset, size)
+        })
+    }
+
+    /// Adds an access to the footprint.
+    #[inline]
+    pub fn note(&mut self, how: Use, span: &Span) {
+        let bits = &mut self.used[how as usize];
+        if bits.is_absent() {
+            *bits = Bits::new(self.region.data.len());
+        }
+        bits.mark(span);
+    }
+}
+
+pub(crate) struct View<'m> {
+    pub buffers: Vec<&'m Buffer>,
+    pub pages: Vec<Page<'m>>,
+    buffer_indices: FxHashMap<u64, usize>,
+    page_indices: FxHashMap<u64, usize>,
+    /// A cache of `page_indices`.
+    recent: [(u64, usize); 256],
+}
+
+impl<'m> View<'m> {
+    pub fn new() -> View<'m> {
+        let (buffer_indices, page_indices) = Default::default();
+        View { buffers: Vec::new(), pages: Vec::new(), buffer_indices, page_indices, recent: [(1, 0); 256] }
+    }
+
+    /// The index of the page around an address, if it is open.
+    #[inline]
+    pub fn find(&mut self, address: u64) -> Option<usize> {
+        let page = address / PAGE * PAGE;
+        let recent = &mut self.recent[(page.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as usize];
+        if recent.0 != page {
+            *recent = (page, *self.page_indices.get(&page)?);
+        }
+        Some(recent.1)
+    }
+
+    /// Opens the page around an address of `buffer`, and returns its index.
+    pub fn open(&mut self, buffer: &'m Buffer, address: u64) -> usize {
+        let address = address / PAGE * PAGE;
+        let index = *self.buffer_indices.entry(buffer.extent().start).or_insert_with(|| {
+            self.buffers.push(buffer);
+            self.buffers.len() - 1
+        });
+        let offsets = |range: Range<u64>| (range.start - address) as u32..(range.end - address) as u32;
+        let valid = buffer.store.valid(address);
+        let mut region = Region::written(buffer.store.page(address));
+        if self.page_indices.contains_key(&(address - PAGE)) {
+            // A sweep will want all of it. Fetched at once its cache misses overlap, which a warp at a time they do
+            // not.
+            std::hint::black_box(region.data.iter().step_by(64).fold(0, |all, byte| all | byte));
+        }
+        if !buffer.written.covers(valid.clone()) {
+            region.written = Bits::new(region.data.len());
+            buffer.written.within(valid.clone()).for_each(|range| region.written.set(offsets(range)));
+        }
+        self.pages.push(Page { region, address, valid: offsets(valid), buffer: index, used: Default::default() });
+        self.page_indices.insert(address, self.pages.len() - 1);
+        self.pages.len() - 1
+    }
+
+    pub fn into_changes(mut self) -> Changes {
+        self.pages.sort_by_cached_key(|page| page.address);
+        let mut buffers: Vec<BufferChanges> = self.buffers.iter().map(|_| BufferChanges::default()).collect();
+        for page in self.pages {
+            let changes = &mut buffers[page.buffer];
+            for (bits, ranges) in page.used.iter().zip(&mut changes.footprint.0) {
+                bits.runs(page.address, |run| ranges.push(run));
+            }
+            let unwritten = page.used[Use::Write as usize].without(&page.region.written);
+            unwritten.runs(page.address, |run| changes.unwritten.push(run));
+            if let Cow::Owned(bytes) = page.region.data {
+                if page.region.dirty { &mut changes.dirty } else { &mut changes.generated }.push((page.address, bytes));
+            }
+        }
+        Changes(self.buffers.iter().map(|buffer| buffer.extent().start).zip(buffers).collect())
+    }
+}
+
+/// The addresses of one buffer that some work used, for each [`Use`].
+#[derive(Clone, Debug, Default)]
+pub struct Footprint([Ranges; 4]);
+
+impl Footprint {
+    pub fn of(how: Use, ranges: Ranges) -> Footprint {
+        let mut footprint = Footprint::default();
+        footprint.0[how as usize] = ranges;
+        footprint
+    }
+
+    pub fn add(&mut self, other: &Footprint) {
+        self.0.iter_mut().zip(&other.0).for_each(|(ours, theirs)| ours.add(theirs));
+    }
+
+    pub fn writes(&self) -> bool {
+        Use::ALL.into_iter().any(|how| how.writes() && !self.0[how as usize].is_empty())
+    }
+
+    /// From the first address used to the last.
+    pub fn hull(&self) -> Option<Range<u64>> {
+        self.0.iter().flat_map(Ranges::iter).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+    }
+
+    /// For each pair of uses that are not both reads, the first address where this and `other` meet.
+    pub fn conflicts(&self, other: &Footprint) -> impl Iterator<Item = (Use, Use, u64)> {
+        let pairs = Use::ALL.into_iter().flat_map(|ours| Use::ALL.map(|theirs| (ours, theirs)));
+        pairs.filter(|(ours, theirs)| ours.writes() || theirs.writes()).filter_map(|(ours, theirs)| {
+            Some((ours, theirs, self.0[ours as usize].first_shared(&other.0[theirs as usize])?))
+        })
+    }
+}
+
+#[derive(Default)]
+struct BufferChanges {
+    footprint: Footprint,
+    /// Bytes that were overwritten with a copy of unwritten ones.
+    unwritten: Ranges,
+    dirty: Vec<(u64, Vec<u8>)>,
+    generated: Vec<(u64, Vec<u8>)>,
+}
+
+/// What was done through a [`View`], by the buffer's start.
+pub(crate) struct Changes(BTreeMap<u64, BufferChanges>);
+
+impl Changes {
+    pub fn footprints(&self) -> impl Iterator<Item = (u64, &Footprint)> {
+        self.0.iter().map(|(&start, changes)| (start, &changes.footprint))
+    }
+
+    /// Whether any of them wrote a byte that another used.
+    pub fn interfere<'a>(all: impl Iterator<Item = &'a Changes>) -> bool {
+        let mut so_far: BTreeMap<u64, Footprint> = BTreeMap::new();
+        all.flat_map(Changes::footprints).any(|(start, footprint)| {
+            let earlier = so_far.entry(start).or_default();
+            let meet = earlier.conflicts(footprint).next().is_some();
+            earlier.add(footprint);
+            meet
+        })
+    }
+}
+
+impl Memory {
+    /// Whether changes that were made on `snapshot` would be the same if they were made now: their buffers still
+    /// exist, and hold the same values wherever they were read.
+    pub(crate) fn agrees_with(&self, snapshot: &Memory, changes: &Changes) -> bool {
+        changes.footprints().all(|(start, footprint)| {
+            let (then, Some(now)) = (&snapshot.buffers[&start], self.buffers.get(&start)) else { return false };
+            let same_in = |range: Range<u64>| {
+                then.written.within(range.clone()).eq(now.written.within(range.clone()))
+                    && then.store.agrees_with(&now.store, range)
+            };
+            let reads = [Use::Read, Use::StrongRead, Use::StrongWrite].map(|how| &footprint.0[how as usize]);
+            // A snapshot shares host memory with the original, so there the old values cannot be compared.
+            Arc::ptr_eq(then, now) || !now.store.is_on_host() && reads.into_iter().flat_map(Ranges::iter).all(same_in)
+        })
+    }
+
+    /// Applies changes that were made on `snapshot`, and do not interfere with each other. `cache` keeps the lazy pages
+    /// that they only read.
+    pub(crate) fn commit(&mut self, snapshot: Memory, all: Vec<Changes>, cache: bool) {
+        // Only in these buffers is the rest of a changed page still up to date, so that the page can be taken whole.
+        let starts = all.iter().flat_map(|changes| changes.0.keys().copied());
+        let untouched: FxHashSet<u64> =
+            starts.filter(|start| Arc::ptr_eq(&snapshot.buffers[start], &self.buffers[start])).collect();
+        // While the snapshot exists, a buffer would be copied before it is changed.
+        drop(snapshot);
+        let mut replaced = FxHashSet::default();
+        // A host thread may be polling a flag in pinned memory, so flags are written after the data that they announce.
+        let mut flags = Vec::new();
+        for (start, changes) in all.into_iter().flat_map(|changes| changes.0) {
+            let whole_pages = untouched.contains(&start) && !self.buffers[&start].store.is_on_host();
+            let cache = cache && whole_pages && !changes.generated.is_empty();
+            if changes.dirty.is_empty() && !cache {
+                continue;
+            }
+            let buffer = self.resolved(start);
+            let [_, mut stored, _, atomic] = changes.footprint.0;
+            stored.add(&atomic);
+            let mut data = Cow::Borrowed(&stored);
+            if buffer.store.is_on_host() {
+                data.to_mut().remove(&atomic);
+            }
+            for (page, bytes) in changes.dirty {
+                if whole_pages && replaced.insert(page) {
+                    buffer.store.replace_page(page, bytes);
+                    continue;
+                }
+                let part = |run: &Range<u64>| &bytes[(run.start - page) as usize..(run.end - page) as usize];
+                data.within(page..page + PAGE).for_each(|run| buffer.store.write(run.start, part(&run)));
+                if buffer.store.is_on_host() {
+                    flags.extend(atomic.within(page..page + PAGE).map(|run| (run.start, part(&run).to_vec())));
+                }
+            }
+            for (page, bytes) in changes.generated.into_iter().filter(|_| cache) {
+                buffer.store.cache_page(page, bytes);
+            }
+            for ranges in [&mut buffer.written, &mut buffer.stored] {
+                ranges.add(&stored);
+                ranges.remove(&changes.unwritten);
+            }
+        }
+        // The data may be volatile too, but is longer than its flag.
+        flags.sort_by_key(|(_, bytes)| std::cmp::Reverse(bytes.len()));
+        for (address, bytes) in flags {
+            std::sync::atomic::fence(std::sync::atomic::Ordering::Release);
+            self.resolved(address).store.write(address, &bytes);
+        }
+    }
+}

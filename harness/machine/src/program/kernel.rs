@@ -1,0 +1,354 @@
+//! A kernel in the form that the executor runs.
+
+use std::{
+    ops::Range,
+    sync::{OnceLock, atomic::AtomicBool},
+};
+
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use crate::{finding::SourceLine, isa, memory::address::Space};
+
+/// A row of a warp's register file. Constants have rows too, so every operand is one.
+pub(crate) type Reg = u32;
+
+/// The most operations in a kernel, so that the race checker can pack an index of one.
+pub(crate) const MAX_OPS: usize = 1 << 21;
+
+#[derive(Clone)]
+pub(crate) struct Op {
+    pub action: Action,
+    pub guard: Option<Guard>,
+    pub dests: SmallVec<[Reg; 4]>,
+    pub sources: SmallVec<[Reg; 4]>,
+    /// An index into [`Kernel::locations`].
+    pub location: u32,
+}
+
+impl Op {
+    pub fn reads(&self) -> impl Iterator<Item = Reg> {
+        self.sources.iter().copied().chain(self.guard.map(|guard| guard.predicate))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Guard {
+    pub predicate: Reg,
+    pub negated: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Action {
+    Nothing,
+    Compute(&'static isa::Op),
+    /// From the address `sources[0]` to the destinations.
+    Load(Access),
+    /// From the other sources to the address `sources[0]`.
+    Store(Access),
+    /// The address is followed by each element's operand, and then by the second operand of a `cas`.
+    Atomic(Access, Atomic),
+    /// `cp.async`: to `sources[0]` from `sources[1]`, of which `sources[2]` bytes are read. It passes through `dests`.
+    CopyAsync {
+        to: Access,
+        from: Access,
+    },
+    /// Makes a group of the asynchronous operations that the thread has issued since the last.
+    CommitGroup,
+    /// Completes all but this many of the latest groups.
+    AwaitGroups(u32),
+    /// For `ldmatrix` and `stmatrix`: turns the rows' addresses into the address of each lane's element of one matrix.
+    /// A transposed matrix takes two, since the `half`s of a register are in different rows.
+    MatrixAddress {
+        matrix: u32,
+        half: Option<u32>,
+    },
+    Fence(Fence),
+    /// Faults unless `sources[0]`, which a message calls `what`, is a multiple of `bytes`.
+    RequireAligned {
+        what: &'static str,
+        bytes: u32,
+    },
+    /// `griddepcontrol.launch_dependents` and `griddepcontrol.wait`.
+    TriggerDependents,
+    AwaitPrerequisites,
+    IsSpace(Space),
+    ActiveMask,
+    Clock,
+    Branch(u32),
+    /// `brx.idx`, by `sources[0]`.
+    Switch(Box<[u32]>),
+    Call(Box<Call>),
+    Return,
+    Exit,
+    Trap,
+    /// `bar.warp.sync` of the members `sources[0]`.
+    WarpSync,
+    /// The sources are the barrier's number, the threads expected (0 for all) and the predicate to reduce.
+    Barrier {
+        kind: BarrierKind,
+        aligned: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Access {
+    /// `None` for a generic address.
+    pub space: Option<Space>,
+    pub offset: u64,
+    /// The bytes of one element, and of them all.
+    pub width: u32,
+    pub size: u32,
+    /// For a signed load into a wider register, the mask of that register.
+    pub extend: Option<u64>,
+    /// The scope of an atomic or volatile access.
+    pub strong: Option<Scope>,
+    pub order: MemoryOrder,
+    pub route: Route,
+    pub volatile: bool,
+    /// Whether the value that it reads goes into a shuffle, a vote or a matrix operation.
+    pub exchanged: bool,
+    /// Whether its bytes may be of no use: a load that may be speculative, or a store that may be of padding.
+    pub may_be_dead: bool,
+}
+
+/// The semantics of a fence or a strong access. With neither it is relaxed.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct MemoryOrder {
+    pub acquires: bool,
+    pub releases: bool,
+}
+
+/// How an access reaches memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Route {
+    #[default]
+    Ordinary,
+    /// Through the read-only cache, as `ld.global.nc` does.
+    NonCoherent,
+    /// At any time between the instruction's issue and its completion.
+    Asynchronous,
+    /// As an operation on an mbarrier, which orders memory phase by phase.
+    Mbarrier,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Fence {
+    pub scope: Scope,
+    pub order: MemoryOrder,
+    /// Whether it is a `fence.sc` or a `membar`, which all have one order.
+    pub sequential: bool,
+}
+
+/// The threads with which an atomic or a fence takes effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Block,
+    Device,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Atomic {
+    pub combine: isa::Atomic,
+    pub kind: AtomicKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum AtomicKind {
+    Exchange,
+    CompareAndSwap,
+    /// An `add`, `inc` or `dec` that names no memory order, as `atomicAdd` and `atomicInc` are.
+    Count,
+    Arithmetic,
+    /// An arrival at an mbarrier, which stands for the completion of the thread's asynchronous operations.
+    ArriveOnCompletion,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BarrierKind {
+    Sync,
+    Arrive,
+    Count,
+    All,
+    Any,
+}
+
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub callee: Callee,
+    /// Where they are in the caller's frame.
+    pub arguments: Vec<Range<u32>>,
+    pub results: Vec<Range<u32>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Callee {
+    /// An index into [`Kernel::functions`].
+    Function(usize),
+    /// The function whose address is `sources[0]`.
+    Indirect,
+    Printf,
+    AssertFail,
+}
+
+/// What a constant row holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Constant {
+    Value(u64),
+    /// The address of one of [`Kernel::shared`].
+    SharedAddress(usize),
+    /// Part of a kernel parameter, with [`Access::extend`].
+    Param {
+        index: usize,
+        offset: u32,
+        width: u32,
+        extend: Option<u64>,
+    },
+    Thread(usize),
+    BlockDim(usize),
+    Block(usize),
+    GridDim(usize),
+    Lane,
+    Warp,
+    /// The lanes that are below, equal to or above this one.
+    LaneMask([bool; 3]),
+    Multiprocessor,
+    Multiprocessors,
+    DynamicShared,
+    TotalShared,
+    /// The bits from this one on of the address at which a cooperative grid synchronises.
+    GridWorkspace(u32),
+}
+
+/// What the executor's inner loop needs of an [`Op`].
+#[derive(Clone, Copy)]
+pub(crate) struct Step {
+    /// Present for a common, unguarded operation on `rows`.
+    pub direct: Option<isa::Direct>,
+    pub rows: [Reg; 4],
+    /// Divergent lanes run lowest rank first, which brings them together again as early as possible.
+    pub rank: u32,
+}
+
+/// The kernel itself, or a device function that it can reach.
+#[derive(Clone, Default)]
+pub(crate) struct Function {
+    pub name: String,
+    pub address: u64,
+    pub ops: Range<u32>,
+    pub registers: Range<Reg>,
+    /// Holds the local address of the frame, where local variables and parameters are.
+    pub frame: Reg,
+    pub frame_bytes: u32,
+    /// The stack that a call takes on hardware, where that is known.
+    pub stack_bytes: u32,
+    pub params: Vec<Range<u32>>,
+    pub returns: Vec<Range<u32>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Param {
+    /// In the buffer of all parameters.
+    pub offset: u32,
+    pub bytes: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct SharedVariable {
+    /// How a message refers to it.
+    pub name: String,
+    /// `None` for dynamic shared memory.
+    pub bytes: Option<u32>,
+    /// Whether it starts as zeros, as only what the system reserves does.
+    pub zeroed: bool,
+    /// The bytes of its region that lie before it. They give its address the alignment that it has on hardware.
+    pub padding: u32,
+}
+
+pub(crate) struct Location {
+    pub line: SourceLine,
+    pub column: u32,
+    /// The call that this was inlined into.
+    pub parent: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct Kernel {
+    pub name: String,
+    /// The same for the same entry of the same text.
+    pub(crate) fingerprint: u64,
+    /// The instructions and features that keep it from running, by name. If there are any, it has no `steps`.
+    pub unsupported: Vec<String>,
+    /// An instruction that the PTX's own target lacks, and the first architecture that has it.
+    pub too_new: Option<(String, u32)>,
+    pub(crate) ops: Vec<Op>,
+    pub(crate) steps: Vec<Step>,
+    /// The kernel's body is the first.
+    pub(crate) functions: Vec<Function>,
+    pub(crate) rows: u32,
+    /// Those that differ from block to block come first.
+    pub(crate) constants: Vec<(Reg, Constant)>,
+    /// Registers that may be read before they are written. They start as zero, so that runs repeat.
+    pub(crate) undefined: Vec<Reg>,
+    pub params: Vec<Param>,
+    pub(crate) shared: Vec<SharedVariable>,
+    pub static_shared: u32,
+    /// From `.maxntid` and `.reqntid`.
+    pub max_threads: Option<u32>,
+    pub required_block: Option<[u32; 3]>,
+    /// Whether it has atomic or volatile reads, with which threads can wait for each other.
+    pub(crate) polls: bool,
+    pub(crate) locations: Vec<Location>,
+    /// The pairs of barriers that unrolling may have made of one, found when they are first needed.
+    pub(crate) barrier_copies: OnceLock<FxHashSet<(u32, u32)>>,
+    /// Whether its blocks have been seen to share memory that they write, so that more cores would not help.
+    pub(crate) blocks_interfere: AtomicBool,
+}
+
+/// The first rows of every register file, where lanes that are at different instructions exchange their operands.
+pub(crate) const SCRATCH_ROWS: Reg = 8;
+
+impl Kernel {
+    /// The source lines of an operation, innermost first.
+    pub fn lines(&self, pc: u32) -> impl Iterator<Item = &SourceLine> {
+        self.locations_of(pc).map(|at| &at.line)
+    }
+
+    pub(crate) fn locations_of(&self, pc: u32) -> impl Iterator<Item = &Location> {
+        let innermost = &self.locations[self.ops[pc as usize].location as usize];
+        std::iter::successors(Some(innermost), |at| Some(&self.locations[at.parent? as usize]))
+    }
+
+    /// Gives each device function, by name, the bytes of stack that a call of it takes on hardware.
+    pub fn set_stack_frames(&mut self, bytes_of: impl Fn(&str) -> u32) {
+        self.functions.iter_mut().for_each(|function| function.stack_bytes = bytes_of(&function.name));
+    }
+
+    /// The access of an operation that is a load, a store or an atomic.
+    pub(crate) fn access_at(&self, pc: u32) -> Option<&Access> {
+        match &self.ops[pc as usize].action {
+            Action::Load(access) | Action::Store(access) | Action::Atomic(access, _) => Some(access),
+            _ => None,
+        }
+    }
+
+    /// The bytes of local memory that the kernel's own body takes in each thread.
+    pub fn local_bytes(&self) -> u32 {
+        self.functions[0].frame_bytes
+    }
+
+    pub(crate) fn triggers_dependents(&self) -> bool {
+        self.ops.iter().any(|op| matches!(op.action, Action::TriggerDependents))
+    }
+
+    pub fn param_bytes(&self) -> u32 {
+        self.params.last().map_or(0, |param| param.offset + param.bytes)
+    }
+}
+
+/// Sign-extends a value of `width` bytes as [`Access::extend`] says.
+#[inline]
+pub(crate) fn extended(value: u64, width: u32, extend: Option<u64>) -> u64 {
+    let unused = 64 - 8 * width;
+    extend.map_or(value, |mask| ((value << unused) as i64 >> unused) as u64 & mask)
+}

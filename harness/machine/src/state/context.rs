@@ -1,0 +1,176 @@
+//! A read-only look at the machine from one warp, and the words with which findings describe it.
+
+use super::{
+    block::BlockState,
+    run::RunState,
+    warp::{Warp, frame_bytes, frame_stride},
+};
+use crate::{
+    finding::Site,
+    lanes::{Row, Span},
+    launch::Launch,
+    memory::{
+        Region, Use, View,
+        address::{self, Place, Space},
+        relative_to,
+    },
+    program::{Access, Action, Kernel},
+};
+
+/// Where an event happens. Its fields are private, so that checkers depend on its methods alone.
+pub(crate) struct Context<'c> {
+    run: &'c RunState<'c>,
+    block: &'c BlockState<'c>,
+    warp: &'c Warp<'c>,
+    pc: u32,
+}
+
+impl<'c> Context<'c> {
+    #[inline(always)]
+    pub fn new(run: &'c RunState, block: &'c BlockState, warp: &'c Warp, pc: u32) -> Self {
+        Context { run, block, warp, pc }
+    }
+
+    #[inline(always)]
+    pub fn launch(&self) -> &'c Launch {
+        self.run.launch
+    }
+
+    #[inline(always)]
+    pub fn kernel(&self) -> &'c Kernel {
+        &self.run.launch.kernel
+    }
+
+    /// The index of the operation being executed.
+    #[inline(always)]
+    pub fn pc(&self) -> u32 {
+        self.pc
+    }
+
+    /// The block's position in the grid, counted along x first.
+    #[inline(always)]
+    pub fn block(&self) -> u64 {
+        self.block.number
+    }
+
+    /// A small number that no other resident block of the run has, by which a checker can keep a block's state.
+    #[inline(always)]
+    pub fn slot(&self) -> usize {
+        self.block.slot
+    }
+
+    /// The warp's index in its block.
+    #[inline(always)]
+    pub fn warp(&self) -> usize {
+        self.warp.index
+    }
+
+    /// The warp's lanes that have not exited.
+    #[inline(always)]
+    pub fn live_lanes(&self) -> u32 {
+        self.warp.state.live
+    }
+
+    /// The warp's registers.
+    #[inline(always)]
+    pub fn rows(&self) -> &'c [Row] {
+        &self.warp.state.rows
+    }
+
+    /// The instructions that the run has executed.
+    #[inline(always)]
+    pub fn instructions(&self) -> u64 {
+        self.run.instructions
+    }
+
+    /// Whether blocks were skipped or cut short, so that memory may lack what they would have written.
+    #[inline(always)]
+    pub fn is_incomplete(&self) -> bool {
+        self.run.incomplete
+    }
+
+    /// The pages and buffers of global memory that the run has touched.
+    #[inline(always)]
+    pub fn view(&self) -> &'c View<'c> {
+        &self.run.view
+    }
+
+    #[inline(always)]
+    pub fn region(&self, place: Place) -> &'c Region<'c> {
+        match place.space {
+            Space::Global => &self.run.view.pages[place.index].region,
+            Space::Shared => &self.block.memory[place.index],
+            Space::Local => &self.warp.frames[place.index],
+            Space::Param => &self.run.params[place.index],
+        }
+    }
+
+    /// The site of an operation in one lane of this warp, with the calls that led there.
+    pub fn site(&self, pc: u32, lane: usize) -> Site {
+        // The lane's calls are those that led to `pc` only if it is still in the same function.
+        let function = |pc| self.kernel().functions.iter().position(|function| function.ops.contains(&pc));
+        let stack = self.warp.stack(pc, lane).take(if function(pc) == function(self.pc) { usize::MAX } else { 1 });
+        self.run.launch.geometry.site(self.kernel(), stack, self.block.number, (32 * self.warp.index + lane) as u32)
+    }
+
+    /// The name, start and length of the object that an address is in or near.
+    pub fn object(&self, space: Space, address: u64) -> Option<(String, u64, u64)> {
+        let segment = address::segment_of(address);
+        let (name, length) = match space {
+            Space::Global => {
+                let buffer = self.run.launch.memory.containing(address)?;
+                return Some((buffer.owner.name.clone(), buffer.extent().start, buffer.bytes()));
+            }
+            Space::Shared => {
+                let variable = self.kernel().shared.get(segment)?;
+                let (padding, end) = (u64::from(variable.padding), self.block.memory[segment].data.len() as u64);
+                return Some((variable.name.clone(), address::segment_start(segment) + padding, end - padding));
+            }
+            Space::Param => {
+                (format!("parameter {}", segment.wrapping_add(1)), self.run.launch.params.get(segment)?.len())
+            }
+            Space::Local => {
+                self.warp.frames.get(segment)?;
+                ("the thread's local variables".to_owned(), frame_bytes(self.kernel(), segment) as usize)
+            }
+        };
+        Some((name, address::segment_start(segment), length as u64))
+    }
+
+    /// Such as "4-byte read at byte 12 of `x`".
+    pub fn describe(&self, how: Use, space: Space, address: u64, size: u32) -> String {
+        let place = match (space, self.object(space, address)) {
+            (Space::Global, _) => self.run.launch.memory.describe(address, size.into()),
+            (_, Some((name, start, length))) => {
+                relative_to(&name, address.wrapping_sub(start) as i64, size.into(), length)
+            }
+            (Space::Shared, None) => "far outside every shared variable".to_owned(),
+            (Space::Local, None) => "far outside the thread's local variables".to_owned(),
+            (Space::Param, None) => "far outside the kernel's parameters".to_owned(),
+        };
+        format!("{size}-byte {} {place}", self.noun(how, self.pc))
+    }
+
+    /// What to call the access that an operation made.
+    pub fn noun(&self, how: Use, pc: u32) -> &'static str {
+        match self.kernel().ops[pc as usize].action {
+            Action::Load(Access { volatile: true, .. }) => "volatile read",
+            Action::Store(Access { volatile: true, .. }) => "volatile write",
+            Action::CopyAsync { .. } if how.writes() => "asynchronous write",
+            Action::CopyAsync { .. } => "asynchronous read",
+            _ => how.noun(),
+        }
+    }
+
+    /// The address, in its space, that a lane of a span touches.
+    pub fn address_of(&self, place: Place, span: &Span, lane: usize) -> u64 {
+        let offset = u64::from(span.offsets[lane]);
+        match place.space {
+            Space::Global => self.run.view.pages[place.index].address + offset,
+            Space::Local => {
+                address::segment_start(place.index) + offset % u64::from(frame_stride(self.kernel(), place.index))
+            }
+            _ => address::segment_start(place.index) + offset,
+        }
+    }
+}

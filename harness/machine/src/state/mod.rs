@@ -1,0 +1,11 @@
+//! The executor's state while a launch runs, as plain data. Checkers see it only through a [`Context`].
+
+mod block;
+mod context;
+mod run;
+mod warp;
+
+pub(crate) use block::{Barrier, BlockState};
+pub(crate) use context::Context;
+pub(crate) use run::RunState;
+pub(crate) use warp::{Frame, Path, PendingAccess, Wait, Warp, WarpState, block_constants, frame_bytes, frame_stride};

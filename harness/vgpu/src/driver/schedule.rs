@@ -1,0 +1,282 @@
+//! Runs queued work, as late as the manuals allow: when something waits for it, on the thread that waits.
+//!
+//! The driver is not locked while a kernel or a host function runs, so several threads can run work at once.
+
+use std::{
+    cell::Cell,
+    io::Write,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::PoisonError,
+};
+
+use kernelproof_machine::{Finding, FindingKind, memory::Footprint};
+
+use super::{
+    entry::Unlocked,
+    state::{Driver, QUEUE_CHANGED, QueuedLaunch, Task, lock},
+    status::{Outcome, Status},
+};
+use crate::{
+    clock::{Clock, Work},
+    stream_check::Act,
+};
+
+/// Work that this many later pieces have followed runs unasked. That bounds the queue, and starves no stream.
+const MAX_LAG: u64 = 4096;
+/// Of the queries that find work still queued, one in this many runs it.
+const QUERIES_PER_SUCCESS: u64 = 4;
+/// How often a kernel that waits for memory is put back, before its loop counts as endless.
+const MAX_STALLS: u32 = 256;
+
+thread_local! {
+    static IN_HOST_FUNCTION: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Why a thread runs work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effort {
+    /// It may not go on until the work is over.
+    Wait,
+    /// It is in a call that must not block. So it leaves out host functions, which may wait for this very thread.
+    Try,
+    /// It is the background thread, and the program may be waiting for any work that it can see.
+    Background,
+}
+
+/// What one piece of work came to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    Ran,
+    /// It wrote pinned or managed memory, or was a host function.
+    RanVisibly,
+    /// It is a kernel that waits for memory to change. It has had no effect, and is back in the queue.
+    Stalled,
+}
+
+impl Driver {
+    /// The error of a fault in work that was submitted earlier, after which this work must do nothing.
+    pub(super) fn cancellation(&self, work: &Work) -> Option<Status> {
+        self.sticky.filter(|_| self.faulted_work < work.id)
+    }
+
+    fn fault(&mut self, work: u64, status: Status) {
+        self.faulted_work = if self.sticky.is_some() { self.faulted_work.min(work) } else { work };
+        self.sticky.get_or_insert(status);
+    }
+
+    /// Shows what some work has just done to the stream checker.
+    pub(super) fn record_use(&mut self, work: &Work, act: Act, footprints: Vec<(u64, Footprint)>) {
+        let memory = &self.machine.memory;
+        let on_host = |start: u64| memory.starting_at(start).is_some_and(|buffer| buffer.store.is_on_host());
+        self.host_writes += footprints.iter().filter(|(start, used)| used.writes() && on_host(*start)).count() as u64;
+        if self.machine.settings.checks
+            && let Some(message) = self.checker.record(memory, work, act, footprints)
+        {
+            self.machine.findings.push(Finding::host(FindingKind::WrongStream, message));
+        }
+    }
+
+    /// From now on, all new work comes after some work that is over.
+    pub(crate) fn note_wait(&mut self, clock: &Clock) {
+        self.queue.note_wait(clock);
+        self.tidy();
+    }
+
+    /// Frees a module's variables, once the kernels that may use them have run.
+    pub(super) fn free_variables_of(&mut self, module: usize) {
+        self.unloaded.push_back((self.queue.last_id(), module));
+        self.tidy();
+    }
+
+    /// Lets go of what only work that is now over could need.
+    fn tidy(&mut self) {
+        while let Some(clock) = self.queue.retire() {
+            self.checker.retire(&clock);
+        }
+        while let Some(&(_, module)) = self.unloaded.front().filter(|(id, _)| self.queue.is_past(*id)) {
+            self.unloaded.pop_front();
+            self.machine.memory.free_children_of(module);
+        }
+    }
+
+    /// The next work to run towards a goal. `stalled` lists the kernels that have just been found waiting for memory.
+    fn choose(&mut self, goal: &Clock, effort: Effort, stalled: &[u64]) -> Option<u64> {
+        // A stalled kernel may be waiting for any other work.
+        let useful = |work: &Work| (goal.covers(work) || !stalled.is_empty()) && !stalled.contains(&work.id);
+        for (work, task) in self.queue.ready().filter(|(work, _)| useful(work)) {
+            if effort != Effort::Try || !matches!(task, Task::HostFunction(_)) {
+                return Some(work.id);
+            }
+            self.host_function_is_due = true;
+        }
+        None
+    }
+}
+
+/// The manual forbids CUDA calls in a host function. One that waited for the function's own stream would never return.
+fn outside_host_function() -> Outcome {
+    if IN_HOST_FUNCTION.get() { Err(Status::NOT_PERMITTED) } else { Ok(()) }
+}
+
+impl Unlocked {
+    /// Like [`Unlocked::with`], for an action that queues work.
+    pub fn submit<T>(self, action: impl FnOnce(&mut Driver) -> Outcome<T>) -> Outcome<T> {
+        outside_host_function()?;
+        let (result, overdue) = self.with(|driver| {
+            let result = action(driver)?;
+            driver.activity += 1;
+            let mut overdue = Clock::default();
+            if let Some((id, stream)) = driver.queue.oldest().filter(|(id, _)| id + MAX_LAG < driver.queue.last_id()) {
+                overdue.add(stream, id);
+            }
+            Ok((result, overdue))
+        })?;
+        QUEUE_CHANGED.notify_all();
+        self.run(&overdue, Effort::Try)?;
+        Ok(result)
+    }
+
+    /// The host waits for some work, and gets the error of any fault.
+    pub fn wait(self, goal: impl FnOnce(&mut Driver) -> Outcome<Clock>) -> Outcome {
+        let goal = self.with(goal)?;
+        self.run(&goal, Effort::Wait)?;
+        self.with(|driver| {
+            driver.note_wait(&goal);
+            driver.healthy()
+        })
+    }
+
+    /// The host asks whether some work is over. If it is not, the seed decides whether it finishes just in time.
+    pub fn query(self, goal: impl FnOnce(&mut Driver) -> Outcome<Clock>) -> Outcome {
+        let goal = self.with(|driver| {
+            let goal = goal(driver)?;
+            if driver.queue.is_done(&goal) {
+                return Ok(goal);
+            }
+            driver.queries += 1;
+            let in_time = driver.machine.settings.seed.wrapping_add(driver.queries).is_multiple_of(QUERIES_PER_SUCCESS);
+            if in_time { Ok(goal) } else { Err(Status::NOT_READY) }
+        })?;
+        if self.run(&goal, Effort::Try)? { self.wait(|_| Ok(goal)) } else { Err(Status::NOT_READY) }
+    }
+
+    /// Runs all queued work. To the stream checker it may still be running, since the program has not waited for it.
+    pub fn run_all(self, effort: Effort) -> Outcome {
+        self.run(&self.with(|driver| Ok(driver.queue.everything()))?, effort).map(drop)
+    }
+
+    /// Runs some work, and says whether it is all over.
+    pub fn run(self, goal: &Clock, effort: Effort) -> Outcome<bool> {
+        let mut stalled = Vec::new();
+        while self.step(goal, effort, &mut stalled)?.is_some() {}
+        self.with(|driver| Ok(driver.queue.is_done(goal)))
+    }
+
+    /// Runs one piece of work towards a goal. `None` if the goal is reached, or this effort can do no more for it.
+    pub fn step(self, goal: &Clock, effort: Effort, stalled: &mut Vec<u64>) -> Outcome<Option<Step>> {
+        outside_host_function()?;
+        let mut guard = lock();
+        let ((work, mut task), may_stall) = loop {
+            let driver = guard.as_mut().ok_or(Status::NOT_INITIALIZED)?;
+            if driver.queue.is_done(goal) {
+                return Ok(None);
+            }
+            if let Some(started) = driver.choose(goal, effort, stalled).and_then(|id| driver.queue.start(id)) {
+                break (started, true);
+            }
+            if effort != Effort::Wait {
+                return Ok(None);
+            }
+            if driver.queue.is_any_running() {
+                guard = QUEUE_CHANGED.wait(guard).unwrap_or_else(PoisonError::into_inner);
+                stalled.clear();
+            } else if let Some(started) = stalled.drain(..).find_map(|id| driver.queue.start(id)) {
+                // Nothing is left that could change the memory which this kernel waits for.
+                break (started, false);
+            }
+        };
+        drop(guard);
+
+        // Work that stayed marked as running would block all who wait for it.
+        let performed = catch_unwind(AssertUnwindSafe(|| self.perform(&work, &mut task, may_stall)));
+        let step = self.with(|driver| {
+            let step = performed.ok().and_then(Result::ok).unwrap_or_else(|| {
+                let status = driver.panicked();
+                driver.fault(work.id, status);
+                Step::Ran
+            });
+            driver.activity += u64::from(effort != Effort::Background);
+            if step == Step::Stalled {
+                stalled.push(work.id);
+                driver.queue.put_back(work, task);
+                return Ok(step);
+            }
+            stalled.clear();
+            driver.queue.finish(work.id);
+            if effort == Effort::Background && step == Step::RanVisibly {
+                // The program may be polling for just this, which is as good as a wait.
+                driver.queue.note_wait(&work.completion());
+            }
+            driver.tidy();
+            Ok(step)
+        });
+        QUEUE_CHANGED.notify_all();
+        step.map(Some)
+    }
+
+    fn perform(self, work: &Work, task: &mut Task, may_stall: bool) -> Outcome<Step> {
+        match task {
+            Task::Launch(launch) => self.launch(work, launch, may_stall),
+            Task::Locked(action) => self.with(|driver| Ok(noting_visibility(driver, |driver| action(driver, work)))),
+            Task::HostFunction(function) => {
+                let cancellation = self.with(|driver| Ok(driver.cancellation(work)))?;
+                IN_HOST_FUNCTION.set(true);
+                function(cancellation);
+                IN_HOST_FUNCTION.set(false);
+                Ok(Step::RanVisibly)
+            }
+        }
+    }
+
+    /// Runs a kernel on a snapshot of memory, and again if another thread has meanwhile changed what it read.
+    fn launch(self, work: &Work, launch: &mut QueuedLaunch, may_stall: bool) -> Outcome<Step> {
+        let predecessor = launch.predecessor.as_ref().and_then(|in_flight| in_flight.get());
+        launch.request.prerequisites = predecessor.cloned().unwrap_or_default();
+        let prepare = |driver: &mut Driver| {
+            Ok(driver.cancellation(work).is_none().then(|| driver.machine.prepare(launch.request.clone())))
+        };
+        let mut step = Step::Ran;
+        while let Some(job) = self.with(prepare)? {
+            let finished = job.run();
+            if may_stall && launch.stalls < MAX_STALLS && finished.waits_for_memory() {
+                launch.stalls += 1;
+                return Ok(Step::Stalled);
+            }
+            let printed = self.with(|driver| {
+                let Some(effects) = driver.machine.commit(finished) else { return Ok(None) };
+                if let Some(fault) = effects.fault {
+                    driver.fault(work.id, fault.into());
+                }
+                launch.in_flight.get_or_init(|| effects.in_flight);
+                let footprints = effects.footprints.into_iter().collect();
+                step = noting_visibility(driver, |driver| driver.record_use(work, Act::Access, footprints));
+                Ok(Some(effects.printed))
+            })?;
+            if let Some(printed) = printed {
+                // As with NVIDIA's driver, this output is lost if standard output is closed.
+                let _ = std::io::stdout().write_all(&printed);
+                break;
+            }
+        }
+        self.with(|driver| {
+            driver.machine.memory.free(launch.request.workspace);
+            Ok(step)
+        })
+    }
+}
+
+fn noting_visibility(driver: &mut Driver, action: impl FnOnce(&mut Driver)) -> Step {
+    let before = driver.host_writes;
+    action(driver);
+    if driver.host_writes == before { Step::Ran } else { Step::RanVisibly }
+}

@@ -1,0 +1,277 @@
+//! The driver's objects, and the one driver of a process.
+
+use std::{
+    collections::VecDeque,
+    ffi::c_int,
+    sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError},
+    thread::ThreadId,
+};
+
+use kernelproof_machine::{Arch, Finding, FindingKind, InFlight, LaunchRequest, Limits, Machine, Module};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{function::Function, handle::Handle, status::Status};
+use crate::{
+    clock::{Clock, Work},
+    config::{Config, InstallError},
+    queue::Queue,
+    refusals::Refusals,
+    stream_check::StreamChecker,
+};
+
+static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
+/// Goes with the driver's lock. It is signalled when work is submitted, and when a thread stops running some.
+pub(super) static QUEUE_CHANGED: Condvar = Condvar::new();
+
+/// The lock is never held while a kernel runs, or a callback that the program gave to a CUDA call. A copy may run a
+/// buffer's generator under it, which is why a generator must not call the driver.
+pub(crate) fn lock() -> MutexGuard<'static, Option<Driver>> {
+    DRIVER.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) struct Device {
+    pub arch: Arch,
+    pub limits: Limits,
+    /// Its place in the configuration, which `CUDA_VISIBLE_DEVICES` does not change.
+    pub serial: usize,
+    /// The handle of its primary context, and how often that is retained.
+    pub primary: Handle,
+    pub retained: u32,
+    /// The pool that serves allocations which name none.
+    pub pool: Handle,
+}
+
+impl Device {
+    pub fn uuid(&self) -> [u8; 16] {
+        let mut uuid = *b"kernelproof\0\0\0\0\0";
+        uuid[12..].copy_from_slice(&(self.serial as u32).to_be_bytes());
+        uuid
+    }
+
+    /// Whether an entry of `CUDA_VISIBLE_DEVICES` means it: an index, or `GPU-` and the start of a UUID.
+    fn is_named(&self, name: &str) -> bool {
+        let hex = || format!("{:032x}", u128::from_be_bytes(self.uuid()));
+        name.parse() == Ok(self.serial)
+            || name.strip_prefix("GPU-").is_some_and(|id| hex().starts_with(&id.replace('-', "")))
+    }
+}
+
+pub(crate) struct Context {
+    pub handle: Handle,
+    pub device: usize,
+    /// The devices whose memory its kernels may use.
+    pub peers: Vec<usize>,
+    pub flags: u32,
+    pub cache_config: u32,
+    /// By `CUlimit`. Only the first, the size of the stack, limits anything.
+    pub limits: [usize; 7],
+    /// The work of all its streams, and of those that the legacy default stream waits for. Destroyed streams count.
+    pub work: Clock,
+    pub blocking_work: Clock,
+    pub per_thread_streams: FxHashMap<ThreadId, Handle>,
+}
+
+/// What a kernel may still be doing when a programmatic dependent launch starts. It is known once the kernel has run.
+pub(crate) type InFlightSlot = Arc<OnceLock<InFlight>>;
+
+pub(crate) struct Stream {
+    pub context: Handle,
+    /// How a message refers to it.
+    pub name: &'static str,
+    pub flags: u32,
+    pub priority: c_int,
+    /// Its work so far, with all that the work comes after.
+    pub work: Clock,
+    /// Present if the last thing that it was given is a kernel, with that work's id.
+    pub last_kernel: Option<(u64, InFlightSlot)>,
+}
+
+impl Stream {
+    pub fn new(context: Handle, name: &'static str) -> Stream {
+        Stream { context, name, flags: 0, priority: 0, work: Clock::default(), last_kernel: None }
+    }
+}
+
+pub(crate) struct Event {
+    pub context: Handle,
+    pub timed: bool,
+    /// What it held when it was last recorded.
+    pub work: Clock,
+    /// Present if it is timed and has been recorded. It gets the machine's clock when its stream reaches it.
+    pub time: Option<Arc<OnceLock<u64>>>,
+}
+
+/// A pool for stream-ordered allocation. It is the parent of its buffers.
+#[derive(Default)]
+pub(crate) struct Pool {
+    pub device: usize,
+    /// The other devices that have been given access to it.
+    pub peers: Vec<usize>,
+    /// The most that it may hold, or 0.
+    pub max_bytes: u64,
+    pub used_bytes: u64,
+    pub peak_bytes: u64,
+    /// The attributes that decide when memory is reused or released. They are kept, but change nothing.
+    pub policies: [u64; 4],
+    /// A pool that is destroyed lives on for its allocations.
+    pub destroyed: bool,
+}
+
+impl Pool {
+    pub fn new(device: usize, max_bytes: u64) -> Pool {
+        Pool { device, max_bytes, policies: [1, 1, 1, 0], ..Pool::default() }
+    }
+}
+
+type LockedAction = dyn FnMut(&mut Driver, &Work) + Send;
+
+/// What a piece of queued work does.
+pub(crate) enum Task {
+    Launch(Box<QueuedLaunch>),
+    /// Anything that is quick enough to do with the driver locked, such as a copy.
+    Locked(Box<LockedAction>),
+    /// It is given the error of an earlier fault.
+    HostFunction(Box<dyn Fn(Option<Status>) + Send>),
+}
+
+pub(crate) struct QueuedLaunch {
+    pub request: LaunchRequest,
+    /// The kernel that it may overlap with, if it is a programmatic dependent launch.
+    pub predecessor: Option<InFlightSlot>,
+    pub in_flight: InFlightSlot,
+    /// How often it has been found waiting for memory, and was put back.
+    pub stalls: u32,
+}
+
+pub(crate) struct LoadedModule {
+    pub context: Handle,
+    pub module: Module,
+    pub ptx_arch: Arch,
+    /// `None` if nothing has assembled it.
+    pub assembly: Option<crate::assembly::Assembly>,
+    /// The entries that have been asked for, and so lowered.
+    pub functions: FxHashMap<String, Handle>,
+}
+
+pub(crate) struct Driver {
+    pub machine: Machine,
+    pub config: Config,
+    /// The visible ones.
+    pub devices: Vec<Device>,
+    pub initialised: bool,
+    /// After a fault, the error of every call that needs a context.
+    pub sticky: Option<Status>,
+    /// The id of the work that faulted. Work that was submitted after it does nothing.
+    pub faulted_work: u64,
+    pub refusals: Refusals,
+    pub contexts: FxHashMap<Handle, Context>,
+    pub modules: FxHashMap<Handle, LoadedModule>,
+    pub functions: FxHashMap<Handle, Function>,
+    pub streams: FxHashMap<Handle, Stream>,
+    pub events: FxHashMap<Handle, Event>,
+    /// A device's default pool has the handle of its primary context.
+    pub pools: FxHashMap<Handle, Pool>,
+    last_handle: Handle,
+    pub queue: Queue<Task>,
+    pub checker: StreamChecker,
+    /// The buffers whose free is queued.
+    pub freeing: FxHashSet<u64>,
+    /// Modules whose variables must last until the work up to some id is over.
+    pub unloaded: VecDeque<(u64, Handle)>,
+    /// The queries that found work still queued, since the machine was configured.
+    pub queries: u64,
+    /// Grows when the program submits or runs work.
+    pub activity: u64,
+    /// Grows when work writes pinned or managed memory.
+    pub host_writes: u64,
+    /// Whether a call that must not block has left a host function to the background thread.
+    pub host_function_is_due: bool,
+}
+
+impl Driver {
+    pub fn new(config: Config, visible: Option<&str>) -> Result<Driver, InstallError> {
+        let mut devices = Vec::new();
+        for (serial, &arch) in config.devices.iter().enumerate() {
+            let limits = arch.limits().ok_or(InstallError::UnknownArch(arch))?;
+            let primary = 16 * (serial + 1);
+            devices.push(Device { arch, limits, serial, primary, retained: 0, pool: primary });
+        }
+        let last_handle = 16 * devices.len();
+        if let Some(names) = visible {
+            // The list ends at its first entry that names no device, or more than one.
+            let take = |name: &str| {
+                let named: Vec<usize> = (0..devices.len()).filter(|&at| devices[at].is_named(name.trim())).collect();
+                (named.len() == 1).then(|| devices.remove(named[0]))
+            };
+            devices = names.split(',').map_while(take).collect();
+        }
+        Ok(Driver {
+            machine: Machine::new(devices.len(), config.memory),
+            config,
+            pools: devices.iter().enumerate().map(|(at, device)| (device.primary, Pool::new(at, 0))).collect(),
+            devices,
+            initialised: false,
+            sticky: None,
+            faulted_work: 0,
+            refusals: Refusals::default(),
+            contexts: FxHashMap::default(),
+            modules: FxHashMap::default(),
+            functions: FxHashMap::default(),
+            streams: FxHashMap::default(),
+            events: FxHashMap::default(),
+            last_handle,
+            queue: Queue::default(),
+            checker: StreamChecker::default(),
+            freeing: FxHashSet::default(),
+            unloaded: VecDeque::new(),
+            queries: 0,
+            activity: 0,
+            host_writes: 0,
+            host_function_is_due: false,
+        })
+    }
+
+    /// Handles look like pointers, and are clear of the small numbers that name default streams.
+    pub fn new_handle(&mut self) -> Handle {
+        self.last_handle += 16;
+        self.last_handle
+    }
+
+    /// Records why a driver call fails, and returns its error. A program may handle the refusal of something that a
+    /// device lacks, but not a bad pointer, which hardware need not notice.
+    pub fn refuse(&mut self, status: Status, kind: FindingKind, message: impl Into<String>) -> Status {
+        let finding = Finding::host(kind, message);
+        match kind {
+            FindingKind::Launch | FindingKind::NoImage | FindingKind::WrongDevice => self.refusals.push(finding),
+            _ => self.machine.findings.push(finding),
+        }
+        status
+    }
+
+    pub fn panicked(&mut self) -> Status {
+        self.refuse(Status::UNKNOWN, FindingKind::Unsupported, "a bug in the virtual GPU made it panic")
+    }
+
+    pub fn unsupported(&mut self, what: &str) -> Status {
+        self.refuse(Status::NOT_SUPPORTED, FindingKind::Unsupported, format!("the virtual GPU does not support {what}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn visible_devices_are_chosen_and_ordered_as_by_the_driver() {
+        let visible = |names| {
+            let driver =
+                Driver::new(Config { devices: vec![Arch(75), Arch(80), Arch(90)], ..Config::default() }, names);
+            driver.unwrap().devices.iter().map(|device| device.arch.0).collect::<Vec<_>>()
+        };
+        assert_eq!(visible(None), [75, 80, 90]);
+        assert_eq!(visible(Some("2,0")), [90, 75]);
+        assert_eq!(visible(Some("0,2,-1,1")), [75, 90]);
+        assert_eq!(visible(Some("GPU-6b65726e-656c-7072-6f6f-660000000001")), [80]);
+        assert_eq!([visible(Some("")), visible(Some("3")), visible(Some("GPU-6b65"))], [[]; 3]);
+    }
+}
