@@ -1,6 +1,6 @@
 //! What a launch is: its kernel, geometry and parameters, and the seeded order of its blocks and warps.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicU64};
 
 use crate::{
     arch::Limits,
@@ -72,6 +72,8 @@ pub struct LaunchRequest {
     pub may_use: AccessRule,
     /// Empty unless it is a programmatic dependent launch.
     pub prerequisites: InFlight,
+    /// Counts the blocks that have finished, for another thread to watch. A block that runs twice counts twice.
+    pub blocks_done: Arc<AtomicU64>,
 }
 
 impl LaunchRequest {
@@ -90,6 +92,7 @@ impl LaunchRequest {
             workspace,
             may_use,
             prerequisites: InFlight::default(),
+            blocks_done: Arc::default(),
         }
     }
 }

@@ -33,6 +33,8 @@ mod forward;
 pub mod image;
 mod queue;
 mod refusals;
+#[doc(hidden)]
+pub mod session;
 mod stream_check;
 
 pub use assembly::{Assembler, AssemblyError, set_assembler};

@@ -126,6 +126,7 @@ impl<'a, O: Observer> Run<'a, O> {
                 Turn::Busy => {}
                 Turn::Finished => {
                     self.last_progress = self.state.instructions;
+                    self.state.launch.blocks_done.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
                     self.spare.push_back(block);
                     return Ok(true);
                 }

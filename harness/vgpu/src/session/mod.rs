@@ -1,0 +1,3 @@
+//! A process's part in `kernelproof exec`.
+
+pub mod protocol;
