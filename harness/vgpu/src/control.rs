@@ -13,7 +13,8 @@ use kernelproof_machine::{
 
 use crate::{
     config::{Allocation, Buffer, Config, Contents, InstallError},
-    driver::{Driver, load_libraries, lock, run_queued_work},
+    driver::{self, Driver, lock, run_queued_work},
+    forward,
 };
 
 /// Makes the virtual GPU this process's CUDA driver. Call it once, before anything loads a driver.
@@ -23,7 +24,7 @@ pub fn install(config: Config) -> Result<(), InstallError> {
     let mut installed = lock();
     let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
     let driver = Driver::new(config, visible.as_deref())?;
-    load_libraries()?;
+    forward::load_all()?;
     *installed = Some(driver);
     Ok(())
 }
@@ -77,11 +78,18 @@ pub fn refusals() -> Vec<Finding> {
 
 /// Clears the error that a fault left, and counts all work as finished. Contexts, modules and memory are kept.
 pub fn recover() {
-    let work = at_once(|driver| driver.queue.everything());
-    with(|driver| {
-        driver.sticky = None;
-        driver.note_wait(&work);
-    });
+    with(Driver::recover);
+}
+
+/// Sets a function to be called after a call that is not modelled, on the caller's thread and with no lock held. It may
+/// leave by `longjmp`, so that the caller does not go on with its results unset.
+pub fn on_call_not_modelled(hook: Option<extern "C" fn()>) {
+    driver::on_call_not_modelled(hook);
+}
+
+/// The library and the name of everything that has run on the CPU in a GPU library's place, since the last call.
+pub fn take_stand_ins() -> Vec<(String, String)> {
+    with(|driver| std::mem::take(&mut driver.stand_ins).into_iter().collect())
 }
 
 /// Allocates a named buffer of exactly its size, which `cuMemFree` frees. No other lies within 64 GiB of it.

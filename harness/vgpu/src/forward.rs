@@ -1,56 +1,159 @@
-//! Stands in for one of NVIDIA's shared libraries.
+//! The libraries that take the place of NVIDIA's driver, runtime and cuBLAS.
 //!
 //! The dynamic loader answers a request for a library with one already loaded that has that SONAME. So once a tiny
-//! library with the driver's SONAME is in the process, unmodified CUDA host code calls it, and it jumps to us.
+//! library with NVIDIA's SONAME and symbol versions is in the process, unmodified host code calls it, and it jumps to
+//! us. One implementation thus stands behind every name, whether `install` or `kernelproof exec` loaded them.
 
 use std::{
-    ffi::c_int,
+    ffi::{CStr, c_char, c_int},
     fs::File,
     io::{self, Write},
     os::fd::IntoRawFd,
 };
 
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+use libloading::os::unix::{Library as Opened, RTLD_GLOBAL, RTLD_NOW};
+use rustc_hash::FxHashMap;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::config::InstallError;
+use crate::{config::InstallError, driver};
 
-/// A forwarding library made by `build.rs`.
-pub(crate) struct Forwarder {
-    pub soname: &'static str,
-    pub image: &'static [u8],
-    /// The names that it exports, in order, separated by white space.
-    pub exports: &'static str,
+/// The names that a library exports, in order and separated by white space, and the function that is called with the
+/// position of one that is not modelled.
+type Exports = (&'static str, extern "C" fn(usize) -> c_int);
+
+const DRIVER: Exports = (include_str!("../forward/driver.txt"), driver_call);
+const RUNTIME: Exports = (include_str!("../forward/runtime.txt"), runtime_call);
+const CUBLAS: Exports = (include_str!("../forward/cublas.txt"), cublas_call);
+
+extern "C" fn driver_call(position: usize) -> c_int {
+    driver::not_modelled("driver", name_at(DRIVER, position))
 }
 
-/// An export's name, and the `extern "C"` function that implements it.
-pub(crate) type Target = (&'static str, *const ());
+extern "C" fn runtime_call(position: usize) -> c_int {
+    driver::not_modelled("runtime", name_at(RUNTIME, position))
+}
 
-impl Forwarder {
-    /// Whether a library of this name, ours or NVIDIA's, is in the process already.
-    pub fn is_taken(&self) -> bool {
-        // SAFETY: with RTLD_NOLOAD nothing is loaded, so no initialiser runs.
-        unsafe { Library::open(Some(self.soname), RTLD_NOW | libc::RTLD_NOLOAD) }.is_ok()
+extern "C" fn cublas_call(position: usize) -> c_int {
+    const CUBLAS_STATUS_NOT_SUPPORTED: c_int = 15;
+    driver::not_modelled("cuBLAS", name_at(CUBLAS, position));
+    CUBLAS_STATUS_NOT_SUPPORTED
+}
+
+fn name_at(exports: Exports, position: usize) -> &'static str {
+    plain_name(exports.0.split_whitespace().nth(position).unwrap_or_default())
+}
+
+/// Takes off the suffix of a call's twin for `--default-stream per-thread`.
+fn plain_name(export: &str) -> &str {
+    export.trim_end_matches("_ptsz").trim_end_matches("_ptds")
+}
+
+/// A library made by `build.rs`.
+struct Library {
+    soname: &'static str,
+    image: &'static [u8],
+    exports: Exports,
+}
+
+const LIBRARIES: &[Library] = include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
+
+/// The SONAME and the file of each library, in the order in which they are to be loaded.
+pub fn libraries() -> impl Iterator<Item = (&'static str, &'static [u8])> {
+    LIBRARIES.iter().map(|library| (library.soname, library.image))
+}
+
+/// The `extern "C"` functions that implement a call. A name such as `cudaRuntimeGetVersion__12` serves only the library
+/// of that major version.
+#[derive(Clone, Copy)]
+pub(crate) struct Target {
+    pub name: &'static str,
+    pub plain: *const (),
+    /// In this one, stream 0 is the thread's own default stream.
+    pub per_thread: *const (),
+}
+
+impl Target {
+    /// A function that takes no stream and does not touch the driver.
+    pub fn bare(name: &'static str, function: *const ()) -> Target {
+        Target { name, plain: function, per_thread: function }
+    }
+}
+
+/// Fills the table of a library. Its constructor calls this, if the loader can see it.
+///
+/// # Safety
+/// The arguments are those that `forward/library.c` passes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn kernelproof_link(soname: *const c_char, table: *mut *const ()) {
+    // SAFETY: the caller promises it.
+    let soname = unsafe { CStr::from_ptr(soname) }.to_bytes();
+    if let Some(library) = LIBRARIES.iter().find(|library| library.soname.as_bytes() == soname) {
+        // SAFETY: as above.
+        unsafe { library.fill(table) };
+    }
+}
+
+impl Library {
+    /// # Safety
+    /// `table` is this library's, and nobody is calling through it yet.
+    unsafe fn fill(&self, table: *mut *const ()) {
+        let (major, mut targets) = (self.soname.split('.').nth(2), FxHashMap::default());
+        for target in driver::targets() {
+            match target.name.rsplit_once("__").filter(|(name, _)| !name.is_empty()) {
+                Some((name, version)) if Some(version) == major => _ = targets.insert(name, target),
+                Some(_) => {}
+                None => _ = targets.entry(target.name).or_insert(target),
+            }
+        }
+        let address = |export: &str| match targets.get(plain_name(export)) {
+            Some(target) if plain_name(export) == export => target.plain,
+            Some(target) => target.per_thread,
+            None => std::ptr::null(),
+        };
+        let (names, fallback) = self.exports;
+        for (index, entry) in
+            [fallback as *const ()].into_iter().chain(names.split_whitespace().map(address)).enumerate()
+        {
+            // SAFETY: the table was sized from the same list.
+            unsafe { table.add(index).write(entry) };
+        }
     }
 
-    /// Loads the library for good. An export that is not among `targets` calls `fallback` with its index.
-    pub fn load(&self, targets: &[Target], fallback: extern "C" fn(usize) -> c_int) -> Result<(), InstallError> {
+    /// The library of this name, ours or NVIDIA's, if one is in the process.
+    fn loaded(&self) -> Option<Opened> {
+        // SAFETY: with RTLD_NOLOAD nothing is loaded, so no constructor runs.
+        unsafe { Opened::open(Some(self.soname), RTLD_NOW | libc::RTLD_NOLOAD) }.ok()
+    }
+
+    /// Loads the library for good.
+    fn load(&self) -> Result<(), InstallError> {
         let failed = |cause: &dyn std::fmt::Display| InstallError::Load(format!("{}: {cause}", self.soname));
         let path = memory_file(self.image).map_err(|error| failed(&error))?;
-        // SAFETY: the library is ours, and has no initialisers.
-        let library = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL) }.map_err(|error| failed(&error))?;
-        // SAFETY: the template defines this function with this type.
-        let table = unsafe { library.get::<extern "C" fn() -> *mut *const ()>(b"kernelproof_forward_table") };
-        let table = table.map_err(|error| failed(&error))?();
-        let target = |name| targets.iter().find(|target| target.0 == name).map_or(std::ptr::null(), |target| target.1);
-        let entries = std::iter::once(fallback as *const ()).chain(self.exports.split_whitespace().map(target));
-        for (index, entry) in entries.enumerate() {
-            // SAFETY: the table was sized from the same list, and nobody can be calling through it yet.
-            unsafe { table.add(index).write(entry) };
+        // SAFETY: the library is ours, and its constructor at most fills its table.
+        let library = unsafe { Opened::open(Some(path), RTLD_NOW | RTLD_GLOBAL) }.map_err(|error| failed(&error))?;
+        // SAFETY: the template defines this function with this type, and nobody has seen the library yet.
+        unsafe {
+            let table = library.get::<extern "C" fn() -> *mut *const ()>(b"kernelproof_forward_table");
+            self.fill(table.map_err(|error| failed(&error))?());
         }
         std::mem::forget(library);
         Ok(())
     }
+}
+
+/// Puts our libraries in the place of NVIDIA's. A runtime or cuBLAS that the program has already loaded stays, and
+/// is reported as unsupported if it is used.
+pub(crate) fn load_all() -> Result<(), InstallError> {
+    if LIBRARIES.iter().any(|library| library.soname.starts_with("libcuda.") && library.loaded().is_some()) {
+        return Err(InstallError::AlreadyLoaded);
+    }
+    LIBRARIES.iter().filter(|library| library.loaded().is_none()).try_for_each(Library::load)
+}
+
+/// The address of one of the driver's exports, modelled or not.
+pub(crate) fn driver_export(name: &str) -> Option<*const ()> {
+    // SAFETY: the symbol is only taken as an address, and the library is never unloaded.
+    unsafe { LIBRARIES[0].loaded()?.get::<*const ()>(name) }.ok().map(|symbol| *symbol)
 }
 
 /// The path of a new file in memory. It stays open, since the loader would take a reused path for the same library.
@@ -58,4 +161,17 @@ fn memory_file(contents: &[u8]) -> io::Result<String> {
     let mut file = File::from(memfd_create("kernelproof-forward", MemfdFlags::CLOEXEC)?);
     file.write_all(contents)?;
     Ok(format!("/proc/self/fd/{}", file.into_raw_fd()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_entry_point_is_exported() {
+        let exports = Vec::from_iter([DRIVER, RUNTIME, CUBLAS].into_iter().flat_map(|list| list.0.split_whitespace()));
+        let names = driver::targets().into_iter().map(|target| target.name);
+        let unversioned = |name: &'static str| name.rsplit_once("__").filter(|n| !n.0.is_empty()).map_or(name, |n| n.0);
+        assert_eq!(Vec::from_iter(names.filter(|name| !exports.contains(&unversioned(name)))), [""; 0]);
+    }
 }

@@ -41,6 +41,8 @@ pub use assembly::{Assembler, AssemblyError, set_assembler};
 pub use config::{Allocation, Buffer, Config, Contents, InstallError};
 pub use control::*;
 #[doc(hidden)]
+pub use forward::libraries;
+#[doc(hidden)]
 pub use kernelproof_machine::isa;
 pub use kernelproof_machine::{
     Arch, Coverage, FileCoverage, Finding, FindingKind, Limits, ParseArchError, Settings, Site, SourceLine, Stats,

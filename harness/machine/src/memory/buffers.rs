@@ -96,6 +96,16 @@ impl Buffer {
         self.stored.remove(&range);
     }
 
+    /// Carries out stores on the device to some runs of bytes, of which only `written` hold values.
+    pub fn scatter<'a>(&mut self, runs: &Ranges, bytes: impl Fn(Range<u64>) -> &'a [u8], written: &Ranges) {
+        runs.iter().for_each(|run| self.store.write(run.start, bytes(run)));
+        for ranges in [&mut self.written, &mut self.stored] {
+            ranges.remove(runs);
+            ranges.add(written);
+        }
+        self.store_logs.clear();
+    }
+
     /// Carries out a memset or a copy on the device, of which only `written` holds values.
     pub fn fill(&mut self, range: Range<u64>, generator: Generator, written: &Ranges) {
         self.store.fill(range.clone(), generator);

@@ -1,6 +1,6 @@
 //! Contexts, and each thread's stack of them.
 
-use std::{cell::RefCell, ffi::c_int};
+use std::{cell::RefCell, ffi::c_int, mem::ManuallyDrop};
 
 use super::{
     entry::{Out, Unlocked, exports},
@@ -12,21 +12,21 @@ use super::{
 use crate::forward::Target;
 
 thread_local! {
-    static STACK: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
+    /// It is never dropped, since static destructors call CUDA after the main thread's variables would have been.
+    static STACK: RefCell<ManuallyDrop<Vec<Handle>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
-/// The stack is gone if the driver is called while a thread is ending.
-fn with_stack<T: Default>(action: impl FnOnce(&mut Vec<Handle>) -> T) -> T {
-    STACK.try_with(|stack| action(&mut stack.borrow_mut())).unwrap_or_default()
+fn with_stack<T>(action: impl FnOnce(&mut Vec<Handle>) -> T) -> T {
+    STACK.with_borrow_mut(|stack| action(stack))
 }
 
-fn current() -> Option<Handle> {
+pub(super) fn current() -> Option<Handle> {
     with_stack(|stack| stack.last().copied())
 }
 
 impl Driver {
     /// The current context, even after a fault.
-    fn current_context(&mut self) -> Outcome<&mut Context> {
+    pub(super) fn current_context(&mut self) -> Outcome<&mut Context> {
         self.ready()?;
         self.contexts.get_mut(&current().ok_or(Status::INVALID_CONTEXT)?).ok_or(Status::CONTEXT_IS_DESTROYED)
     }
@@ -48,6 +48,21 @@ impl Driver {
             Context { handle, device, peers, flags, cache_config: 0, limits, work, blocking_work, per_thread_streams };
         self.contexts.insert(handle, context);
         self.streams.insert(handle, Stream::new(handle, "the default stream"));
+    }
+
+    /// A device's primary context, which is made now if it does not exist.
+    pub(super) fn create_primary(&mut self, ordinal: c_int) -> Outcome<Handle> {
+        let handle = self.device(ordinal)?.primary;
+        if !self.contexts.contains_key(&handle) {
+            self.healthy()?;
+            self.create_context(handle, ordinal as usize, 0);
+        }
+        Ok(handle)
+    }
+
+    /// The context that a call names, where 0 is the current one.
+    fn named_context(&mut self, handle: Handle) -> Outcome<&mut Context> {
+        if handle == 0 { self.current_context() } else { self.contexts.get_mut(&handle).ok_or(Status::INVALID_CONTEXT) }
     }
 
     fn remove_context(&mut self, handle: Handle) {
@@ -82,11 +97,7 @@ fn destroy_context(unlocked: Unlocked, handle: Handle) -> Outcome {
 }
 
 fn retain_primary(driver: &mut Driver, out: Out<Handle>, ordinal: c_int) -> Outcome {
-    let handle = driver.device(ordinal)?.primary;
-    if !driver.contexts.contains_key(&handle) {
-        driver.healthy()?;
-        driver.create_context(handle, ordinal as usize, 0);
-    }
+    let handle = driver.create_primary(ordinal)?;
     driver.devices[ordinal as usize].retained += 1;
     out.set(handle)
 }
@@ -100,7 +111,7 @@ fn release_primary(unlocked: Unlocked, ordinal: c_int) -> Outcome {
     if retained == 0 { reset_primary(unlocked, ordinal) } else { Ok(()) }
 }
 
-fn reset_primary(unlocked: Unlocked, ordinal: c_int) -> Outcome {
+pub(super) fn reset_primary(unlocked: Unlocked, ordinal: c_int) -> Outcome {
     destroy_context(unlocked, unlocked.with(|driver| Ok(driver.device(ordinal)?.primary))?)
 }
 
@@ -132,7 +143,7 @@ fn push(driver: &mut Driver, handle: Handle) -> Outcome {
     driver.known_context(handle).map(|handle| with_stack(|stack| stack.push(handle)))
 }
 
-fn set_current(driver: &mut Driver, handle: Handle) -> Outcome {
+pub(super) fn set_current(driver: &mut Driver, handle: Handle) -> Outcome {
     driver.ready()?;
     let new = (handle != 0).then(|| driver.known_context(handle)).transpose()?;
     with_stack(|stack| {
@@ -142,7 +153,7 @@ fn set_current(driver: &mut Driver, handle: Handle) -> Outcome {
     Ok(())
 }
 
-fn set_peer_access(driver: &mut Driver, peer: Handle, enabled: bool) -> Outcome {
+pub(super) fn set_peer_access(driver: &mut Driver, peer: Handle, enabled: bool) -> Outcome {
     let theirs = driver.contexts.get(&peer).ok_or(Status::INVALID_CONTEXT)?.device;
     let ours = driver.context()?;
     match (enabled, ours.peers.contains(&theirs)) {
@@ -176,18 +187,21 @@ pub(super) fn exports() -> Vec<Target> {
         },
         cuCtxSetCurrent => set_current,
         cuCtxGetCurrent => |d: &mut Driver, out: Out<Handle>| d.ready().and_then(|()| out.set(current().unwrap_or(0))),
-        cuCtxGetDevice => |d: &mut Driver, out: Out<c_int>| out.set(d.current_context()?.device as c_int),
-        cuCtxSynchronize => |u: Unlocked| u.wait(|d| Ok(d.context()?.work.clone())),
+        cuCtxGetDevice | cudaGetDevice => |d: &mut Driver, out: Out<c_int>| out.set(d.current_context()?.device as c_int),
+        cuCtxSynchronize | cudaDeviceSynchronize | cudaThreadSynchronize => |u: Unlocked| u.wait(|d| Ok(d.context()?.work.clone())),
+        cuCtxGetDevice_v2 => |d: &mut Driver, out: Out<c_int>, context| out.set(d.named_context(context)?.device as c_int),
+        cuCtxSynchronize_v2 => |u: Unlocked, context| u.wait(|d| Ok(d.named_context(context)?.work.clone())),
+        cuCtxGetId => |d: &mut Driver, context, out: Out<Handle>| out.set(d.named_context(context)?.handle),
         cuCtxEnablePeerAccess => |d: &mut Driver, peer, _flags: u32| set_peer_access(d, peer, true),
         cuCtxDisablePeerAccess => |d: &mut Driver, peer| set_peer_access(d, peer, false),
         cuCtxGetApiVersion => |d: &mut Driver, _context: Handle, out: Out<u32>| d.ready().and_then(|()| out.set(3020)),
-        cuCtxGetFlags => |d: &mut Driver, out: Out<u32>| out.set(d.context()?.flags),
-        cuCtxSetFlags => |d: &mut Driver, flags| d.context().map(|context| context.flags = flags),
-        cuCtxGetCacheConfig => |d: &mut Driver, out: Out<u32>| out.set(d.context()?.cache_config),
-        cuCtxSetCacheConfig => |d: &mut Driver, config| d.context().map(|context| context.cache_config = config),
-        cuCtxGetLimit => |d: &mut Driver, out: Out<usize>, which| out.set(*limit(d, which)?),
-        cuCtxSetLimit => |d: &mut Driver, which, value| limit(d, which).map(|limit| *limit = value),
-        cuCtxGetStreamPriorityRange => |d: &mut Driver, least: Out<c_int>, greatest: Out<c_int>| {
+        cuCtxGetFlags | cudaGetDeviceFlags => |d: &mut Driver, out: Out<u32>| out.set(d.context()?.flags),
+        cuCtxSetFlags | cudaSetDeviceFlags => |d: &mut Driver, flags| d.context().map(|context| context.flags = flags),
+        cuCtxGetCacheConfig | cudaDeviceGetCacheConfig => |d: &mut Driver, out: Out<u32>| out.set(d.context()?.cache_config),
+        cuCtxSetCacheConfig | cudaDeviceSetCacheConfig => |d: &mut Driver, config| d.context().map(|context| context.cache_config = config),
+        cuCtxGetLimit | cudaDeviceGetLimit => |d: &mut Driver, out: Out<usize>, which| out.set(*limit(d, which)?),
+        cuCtxSetLimit | cudaDeviceSetLimit => |d: &mut Driver, which, value| limit(d, which).map(|limit| *limit = value),
+        cuCtxGetStreamPriorityRange | cudaDeviceGetStreamPriorityRange => |d: &mut Driver, least: Out<c_int>, greatest: Out<c_int>| {
             d.context().and_then(|_| least.offer(0).and(greatest.offer(-5)))
         },
     }

@@ -15,7 +15,6 @@ use super::{
     schedule::Effort,
     state::{Driver, Task},
     status::{Outcome, Status},
-    stream::{LEGACY, PER_THREAD},
 };
 use crate::{clock::Work, forward::Target, stream_check::Act};
 
@@ -24,7 +23,7 @@ const MAX_STAGED_BYTES: u64 = 64 << 10;
 
 /// What the caller says that a pointer is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Claim {
+pub(super) enum Claim {
     Host,
     Device,
     /// With unified addresses, the pointer tells for itself.
@@ -42,38 +41,43 @@ enum Kind {
 
 /// One end of a copy.
 #[derive(Clone, Copy)]
-struct Side {
-    address: u64,
-    pitch: u64,
-    claim: Claim,
+pub(super) struct Side {
+    pub address: u64,
+    pub pitch: u64,
+    pub claim: Claim,
 }
 
-fn device(address: u64) -> Side {
+pub(super) fn device(address: u64) -> Side {
     Side { address, pitch: 0, claim: Claim::Device }
 }
 
-fn host(address: u64) -> Side {
+pub(super) fn host(address: u64) -> Side {
     Side { address, pitch: 0, claim: Claim::Host }
 }
 
-fn unified(address: u64) -> Side {
+pub(super) fn unified(address: u64) -> Side {
     Side { address, pitch: 0, claim: Claim::Unified }
 }
 
 #[derive(Clone, Copy)]
-struct Shape {
-    width: u64,
-    height: u64,
+pub(super) struct Shape {
+    pub width: u64,
+    pub height: u64,
 }
 
 /// The form of a call, with its stream.
 #[derive(Clone, Copy)]
-enum Call {
-    Plain(Handle),
+pub(super) enum Call {
+    /// It uses the default stream.
+    Plain,
     Async(Handle),
 }
 
-const PLAIN: Call = Call::Plain(LEGACY);
+impl Call {
+    fn stream(self) -> Handle {
+        if let Call::Async(stream) = self { stream } else { 0 }
+    }
+}
 
 /// An end of a copy that has been checked.
 #[derive(Clone, Copy)]
@@ -192,9 +196,9 @@ unsafe fn transfer(driver: &mut Driver, work: &Work, target: End, source: End, s
     driver.record_use(work, Act::Access, footprints.into_iter().flatten().collect());
 }
 
-fn copy(unlocked: Unlocked, to: Side, from: Side, shape: Shape, call: Call) -> Outcome {
+pub(super) fn copy(unlocked: Unlocked, to: Side, from: Side, shape: Shape, call: Call) -> Outcome {
     use Kind::*;
-    let (Call::Plain(stream) | Call::Async(stream)) = call;
+    let stream = call.stream();
     let ends = unlocked.with(|driver| {
         driver.stream(stream)?;
         if shape.width == 0 || shape.height == 0 {
@@ -210,7 +214,7 @@ fn copy(unlocked: Unlocked, to: Side, from: Side, shape: Shape, call: Call) -> O
     let host_waits = match (source.kind, target.kind) {
         (_, Pageable) | (Pageable | Pinned, Pinned) => true,
         (Pageable | Device, Device) => false,
-        _ => matches!(call, Call::Plain(_)),
+        _ => matches!(call, Call::Plain),
     };
     if source.kind == Pageable && !host_waits {
         return upload_pageable(unlocked, target, source, shape, call);
@@ -228,8 +232,8 @@ fn copy(unlocked: Unlocked, to: Side, from: Side, shape: Shape, call: Call) -> O
 
 /// The source is read before the call returns, but even a plain call does not wait for the bytes to arrive.
 fn upload_pageable(unlocked: Unlocked, target: End, source: End, shape: Shape, call: Call) -> Outcome {
-    let (Call::Plain(stream) | Call::Async(stream)) = call;
-    if matches!(call, Call::Plain(_)) {
+    let stream = call.stream();
+    if matches!(call, Call::Plain) {
         unlocked.wait(|driver| driver.stream_order(stream))?;
     } else if shape.width.saturating_mul(shape.height) > MAX_STAGED_BYTES {
         unlocked.run(&unlocked.with(|driver| driver.stream_order(stream))?, Effort::Try)?;
@@ -255,15 +259,15 @@ fn upload_pageable(unlocked: Unlocked, target: End, source: End, shape: Shape, c
     })
 }
 
-fn linear(unlocked: Unlocked, to: Side, from: Side, bytes: u64, call: Call) -> Outcome {
+pub(super) fn linear(unlocked: Unlocked, to: Side, from: Side, bytes: u64, call: Call) -> Outcome {
     copy(unlocked, to, from, Shape { width: bytes, height: 1 }, call)
 }
 
 /// It comes after all the work of both devices, and before all later work. A wait by the host on each side does that.
 fn copy_peer(unlocked: Unlocked, to: u64, _: Handle, from: u64, _: Handle, bytes: u64) -> Outcome {
     unlocked.wait(|driver| Ok(driver.queue.everything()))?;
-    linear(unlocked, device(to), device(from), bytes, PLAIN)?;
-    unlocked.wait(|driver| driver.stream_order(LEGACY))
+    linear(unlocked, device(to), device(from), bytes, Call::Plain)?;
+    unlocked.wait(|driver| driver.stream_order(0))
 }
 
 /// One end of a `CUDA_MEMCPY2D`.
@@ -304,7 +308,7 @@ fn copy_2d(unlocked: Unlocked, request: In<Copy2d>, call: Call) -> Outcome {
 
 /// Sets `count` elements of `N` bytes in each row. A plain call waits only if the host can reach the memory.
 fn set<const N: usize>(unlocked: Unlocked, to: Side, value: u32, count: u64, height: u64, call: Call) -> Outcome {
-    let (Call::Plain(stream) | Call::Async(stream)) = call;
+    let stream = call.stream();
     let shape = Shape { width: count.saturating_mul(N as u64), height };
     let awaited = unlocked.submit(|driver| {
         driver.stream(stream)?;
@@ -328,20 +332,20 @@ fn set<const N: usize>(unlocked: Unlocked, to: Side, value: u32, count: u64, hei
                 driver.record_use(work, Act::Access, target.footprint(Use::Write, shape).into_iter().collect());
             }
         })?;
-        Ok((matches!(call, Call::Plain(_)) && target.kind != Kind::Device).then_some(completion))
+        Ok((matches!(call, Call::Plain) && target.kind != Kind::Device).then_some(completion))
     })?;
     awaited.map_or(Ok(()), |completion| unlocked.wait(|_| Ok(completion)))
 }
 
 fn set_1d<const N: usize>(unlocked: Unlocked, address: u64, value: u32, count: u64) -> Outcome {
-    set::<N>(unlocked, device(address), value, count, 1, PLAIN)
+    set::<N>(unlocked, device(address), value, count, 1, Call::Plain)
 }
 
 fn set_1d_async<const N: usize>(unlocked: Unlocked, address: u64, value: u32, count: u64, stream: Handle) -> Outcome {
     set::<N>(unlocked, device(address), value, count, 1, Call::Async(stream))
 }
 
-fn set_2d<const N: usize, const STREAM: Handle>(
+fn set_2d<const N: usize>(
     unlocked: Unlocked,
     address: u64,
     pitch: u64,
@@ -349,7 +353,7 @@ fn set_2d<const N: usize, const STREAM: Handle>(
     count: u64,
     height: u64,
 ) -> Outcome {
-    set::<N>(unlocked, Side { pitch, ..device(address) }, value, count, height, Call::Plain(STREAM))
+    set::<N>(unlocked, Side { pitch, ..device(address) }, value, count, height, Call::Plain)
 }
 
 fn set_2d_async<const N: usize>(
@@ -365,34 +369,32 @@ fn set_2d_async<const N: usize>(
 }
 
 pub(super) fn exports() -> Vec<Target> {
-    use Call::Async;
+    use Call::{Async, Plain};
     exports! {
-        cuMemcpy => |u: Unlocked, to, from, n| linear(u, unified(to), unified(from), n, PLAIN),
-        cuMemcpyHtoD_v2 => |u: Unlocked, to, from, n| linear(u, device(to), host(from), n, PLAIN),
-        cuMemcpyDtoH_v2 => |u: Unlocked, to, from, n| linear(u, host(to), device(from), n, PLAIN),
-        cuMemcpyDtoD_v2 => |u: Unlocked, to, from, n| linear(u, device(to), device(from), n, PLAIN),
+        cuMemcpy => |u: Unlocked, to, from, n| linear(u, unified(to), unified(from), n, Plain),
+        cuMemcpyHtoD_v2 => |u: Unlocked, to, from, n| linear(u, device(to), host(from), n, Plain),
+        cuMemcpyDtoH_v2 => |u: Unlocked, to, from, n| linear(u, host(to), device(from), n, Plain),
+        cuMemcpyDtoD_v2 => |u: Unlocked, to, from, n| linear(u, device(to), device(from), n, Plain),
         cuMemcpyAsync => |u: Unlocked, to, from, n, on| linear(u, unified(to), unified(from), n, Async(on)),
         cuMemcpyHtoDAsync_v2 => |u: Unlocked, to, from, n, on| linear(u, device(to), host(from), n, Async(on)),
         cuMemcpyDtoHAsync_v2 => |u: Unlocked, to, from, n, on| linear(u, host(to), device(from), n, Async(on)),
         cuMemcpyDtoDAsync_v2 => |u: Unlocked, to, from, n, on| linear(u, device(to), device(from), n, Async(on)),
-        cuMemcpyPeer => copy_peer,
-        cuMemcpyPeerAsync => |u: Unlocked, to, _: Handle, from, _: Handle, n, on| {
+        cuMemcpyPeer | cudaMemcpyPeer => copy_peer,
+        cuMemcpyPeerAsync | cudaMemcpyPeerAsync => |u: Unlocked, to, _: Handle, from, _: Handle, n, on| {
             linear(u, device(to), device(from), n, Async(on))
         },
-        cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2 => |u: Unlocked, request| copy_2d(u, request, PLAIN),
-        cuMemcpy2D_v2_ptds => |u: Unlocked, request| copy_2d(u, request, Call::Plain(PER_THREAD)),
+        cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2 => |u: Unlocked, request| copy_2d(u, request, Plain),
         cuMemcpy2DAsync_v2 => |u: Unlocked, request, on| copy_2d(u, request, Async(on)),
-        cuMemsetD8_v2 => set_1d::<1>,
+        cuMemsetD8_v2 | cudaMemset => set_1d::<1>,
         cuMemsetD16_v2 => set_1d::<2>,
         cuMemsetD32_v2 => set_1d::<4>,
-        cuMemsetD8Async => set_1d_async::<1>,
+        cuMemsetD8Async | cudaMemsetAsync => set_1d_async::<1>,
         cuMemsetD16Async => set_1d_async::<2>,
         cuMemsetD32Async => set_1d_async::<4>,
-        cuMemsetD2D8_v2 => set_2d::<1, LEGACY>,
-        cuMemsetD2D8_v2_ptds => set_2d::<1, PER_THREAD>,
-        cuMemsetD2D16_v2 => set_2d::<2, LEGACY>,
-        cuMemsetD2D32_v2 => set_2d::<4, LEGACY>,
-        cuMemsetD2D8Async => set_2d_async::<1>,
+        cuMemsetD2D8_v2 | cudaMemset2D => set_2d::<1>,
+        cuMemsetD2D16_v2 => set_2d::<2>,
+        cuMemsetD2D32_v2 => set_2d::<4>,
+        cuMemsetD2D8Async | cudaMemset2DAsync => set_2d_async::<1>,
         cuMemsetD2D16Async => set_2d_async::<2>,
         cuMemsetD2D32Async => set_2d_async::<4>,
     }

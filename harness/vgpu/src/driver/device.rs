@@ -3,13 +3,18 @@
 use std::ffi::{c_char, c_int};
 
 use super::{
-    entry::{Out, Unlocked, exports},
+    entry::{Out, exports},
     state::{Device, Driver},
     status::{Outcome, Status},
 };
-use crate::{forward::Target, refusals::set_error_unread};
+use crate::forward::Target;
 
 impl Driver {
+    pub(super) fn initialise(&mut self) -> Outcome {
+        self.initialised = !self.devices.is_empty();
+        self.ready().or(Err(Status::NO_DEVICE))
+    }
+
     pub(super) fn ready(&self) -> Outcome {
         if self.initialised { Ok(()) } else { Err(Status::NOT_INITIALIZED) }
     }
@@ -20,23 +25,15 @@ impl Driver {
     }
 }
 
-fn init(driver: &mut Driver, flags: u32) -> Outcome {
-    if flags != 0 {
-        return Err(Status::INVALID_VALUE);
-    }
-    driver.initialised = !driver.devices.is_empty();
-    driver.ready().or(Err(Status::NO_DEVICE))
-}
-
 fn set_string(out: Out<u8>, capacity: c_int, text: &str) -> Outcome {
     let room = usize::try_from(capacity).ok().and_then(|capacity| capacity.checked_sub(1));
     out.set_all(text.bytes().take(room.ok_or(Status::INVALID_VALUE)?).chain([0]))
 }
 
 /// By `CUdevice_attribute`. Any feature that is not listed is absent.
-fn attribute(driver: &mut Driver, out: Out<u32>, attribute: u32, ordinal: c_int) -> Outcome {
-    let Device { arch, limits, serial, .. } = *driver.device(ordinal)?;
-    out.set(match attribute {
+pub(super) fn attribute(device: &Device, attribute: u32) -> Outcome<u32> {
+    let Device { arch, limits, serial, .. } = *device;
+    Ok(match attribute {
         1 => limits.threads_per_block,
         2..=4 => limits.block[attribute as usize - 2],
         5..=7 => limits.grid[attribute as usize - 5],
@@ -77,17 +74,19 @@ fn error_words(code: c_int, which: usize, out: Out<*const c_char>) -> Outcome {
 
 pub(super) fn exports() -> Vec<Target> {
     exports! {
-        cuInit => init,
-        cuDriverGetVersion => |d: &mut Driver, out: Out<c_int>| out.set(d.config.driver_version),
+        cuInit => |d: &mut Driver, flags: u32| if flags == 0 { d.initialise() } else { Err(Status::INVALID_VALUE) },
+        cuDriverGetVersion | cudaDriverGetVersion => |d: &mut Driver, out: Out<c_int>| out.set(d.config.driver_version),
         cuGetErrorName => |_: &mut Driver, code, out| error_words(code, 0, out),
         cuGetErrorString => |_: &mut Driver, code, out| error_words(code, 1, out),
-        cuDeviceGetCount => |d: &mut Driver, out: Out<c_int>| d.ready().and_then(|()| out.set(d.devices.len() as c_int)),
+        cuDeviceGetCount | cudaGetDeviceCount => |d: &mut Driver, out: Out<c_int>| d.ready().and_then(|()| out.set(d.devices.len() as c_int)),
         cuDeviceGet => |d: &mut Driver, out: Out<c_int>, ordinal| d.device(ordinal).and_then(|_| out.set(ordinal)),
-        cuDeviceGetAttribute => attribute,
-        cuDeviceGetName => |d: &mut Driver, out, capacity, ordinal| {
-            set_string(out, capacity, &format!("Virtual GPU {}", d.device(ordinal)?.arch))
+        cuDeviceGetAttribute | cudaDeviceGetAttribute => |d: &mut Driver, out: Out<u32>, which, ordinal| {
+            out.set(attribute(d.device(ordinal)?, which)?)
         },
-        cuDeviceGetPCIBusId => |d: &mut Driver, out, capacity, ordinal| {
+        cuDeviceGetName => |d: &mut Driver, out, capacity, ordinal| {
+            set_string(out, capacity, &d.device(ordinal)?.name())
+        },
+        cuDeviceGetPCIBusId | cudaDeviceGetPCIBusId => |d: &mut Driver, out, capacity, ordinal| {
             set_string(out, capacity, &format!("0000:{:02X}:00.0", d.device(ordinal)?.serial + 1))
         },
         cuDeviceGetUuid | cuDeviceGetUuid_v2 => |d: &mut Driver, out: Out<[u8; 16]>, ordinal| {
@@ -100,16 +99,9 @@ pub(super) fn exports() -> Vec<Target> {
             let arch = d.device(ordinal)?.arch;
             major.set(arch.major()).and(minor.set(arch.minor()))
         },
-        cuDeviceCanAccessPeer => |d: &mut Driver, out: Out<c_int>, ours, theirs| {
+        cuDeviceCanAccessPeer | cudaDeviceCanAccessPeer => |d: &mut Driver, out: Out<c_int>, ours, theirs| {
             d.device(ours).and(d.device(theirs)).and_then(|_| out.set((ours != theirs).into()))
         },
-        // NVRTC asks for the driver's private compilation cache, and does without. That is nobody's finding.
-        cuGetExportTable => |_: &mut Driver| Err(Status::NOT_SUPPORTED),
-        // Only our CUDA runtime calls this, when its last error is set or read.
-        kernelproofSetErrorUnread => |_: Unlocked, unread: c_int| {
-            set_error_unread(unread != 0);
-            Ok(())
-        },
-        cuProfilerStart | cuProfilerStop => |d: &mut Driver| d.context().map(drop),
+        cuProfilerStart | cuProfilerStop | cudaProfilerStart | cudaProfilerStop => |d: &mut Driver| d.context().map(drop),
     }
 }

@@ -6,17 +6,36 @@ use std::{
 };
 
 use super::{
+    reporting, runtime,
     state::{Driver, lock},
     status::{Outcome, Status},
+    stream::set_default_is_per_thread,
 };
 use crate::forward::Target;
 
 /// Where a call puts a result. It can only come from a caller of the driver, who promises that it is null or valid.
 #[repr(transparent)]
-#[derive(Clone, Copy)]
 pub(super) struct Out<T>(*mut T);
 
+impl<T> Clone for Out<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Out<T> {}
+
 impl<T> Out<T> {
+    /// An array that the caller has said is this long, and has initialised.
+    pub fn slice(&mut self, length: usize) -> Outcome<&mut [T]> {
+        match self.0.is_null() {
+            _ if length == 0 => Ok(&mut []),
+            true => Err(Status::INVALID_VALUE),
+            // SAFETY: the caller of the driver promises it.
+            false => Ok(unsafe { std::slice::from_raw_parts_mut(self.0, length) }),
+        }
+    }
+
     pub fn set(self, value: T) -> Outcome {
         self.set_all([value])
     }
@@ -73,15 +92,45 @@ pub(super) struct Unlocked;
 
 impl Unlocked {
     pub fn with<T>(self, action: impl FnOnce(&mut Driver) -> Outcome<T>) -> Outcome<T> {
-        action(lock().as_mut().ok_or(Status::NOT_INITIALIZED)?)
+        if reporting::is_forked() {
+            return Err(Status::NOT_INITIALIZED);
+        }
+        let mut driver = lock();
+        if driver.is_none() {
+            *driver = reporting::connect();
+        }
+        action(driver.as_mut().ok_or(Status::NOT_INITIALIZED)?)
     }
 }
 
-/// Runs an entry point, and gives its `CUresult`. A panic must not unwind into C.
-pub(super) fn call(action: impl FnOnce() -> Outcome) -> c_int {
+/// How an entry point was called.
+#[derive(Clone, Copy)]
+pub(super) struct Mode {
+    /// A call of the runtime needs no context beforehand, and its error becomes the thread's last.
+    is_runtime: bool,
+    /// It is the twin for `--default-stream per-thread`.
+    is_per_thread: bool,
+}
+
+impl Mode {
+    pub fn of(name: &str) -> Mode {
+        Mode { is_runtime: name.trim_start_matches('_').starts_with("cuda"), is_per_thread: false }
+    }
+}
+
+/// Runs an entry point, and gives its result code. A panic must not unwind into C.
+pub(super) fn call(mode: Mode, action: &mut dyn FnMut() -> Outcome) -> c_int {
+    let outer = set_default_is_per_thread(mode.is_per_thread);
+    let whole = || if mode.is_runtime { Unlocked.with(Driver::start).and_then(|()| action()) } else { action() };
     let outcome =
-        catch_unwind(AssertUnwindSafe(action)).unwrap_or_else(|_| Unlocked.with(|driver| Err(driver.panicked())));
-    outcome.err().map_or(0, |status| status.0)
+        catch_unwind(AssertUnwindSafe(whole)).unwrap_or_else(|_| Unlocked.with(|driver| Err(driver.panicked())));
+    set_default_is_per_thread(outer);
+    reporting::send();
+    let Err(status) = outcome else { return 0 };
+    if mode.is_runtime {
+        runtime::note_error(status);
+    }
+    status.0
 }
 
 /// A function, or a closure that captures nothing, of the arguments of a C function. Before those it takes either the
@@ -103,17 +152,32 @@ macro_rules! entries {
             Function: Fn($first, $($argument),*) -> Outcome + Copy,
         {
             fn exported_as(self, name: &'static str) -> Target {
-                #[allow(non_snake_case)]
-                extern "C" fn thunk<Function, $($argument),*>($($argument: $argument),*) -> c_int
+                #[allow(non_snake_case, clippy::too_many_arguments)]
+                #[inline(never)]
+                fn run<Function, $($argument),*>(mode: Mode, $($argument: $argument),*) -> c_int
                 where
                     Function: Fn($first, $($argument),*) -> Outcome + Copy,
                 {
                     const { assert!(size_of::<Function>() == 0) };
                     // SAFETY: the type has no bytes, and is `Copy` with a value in existence, so this is that value.
                     let $function: Function = unsafe { std::mem::zeroed() };
-                    call(|| $body)
+                    let mut body = Some(move || $body);
+                    call(mode, &mut || body.take().map_or(Ok(()), |body| body()))
                 }
-                (name, thunk::<Function, $($argument),*> as *const ())
+                #[allow(non_snake_case)]
+                extern "C" fn thunk<const RUNTIME: bool, const PER_THREAD: bool, Function, $($argument),*>(
+                    $($argument: $argument),*
+                ) -> c_int
+                where
+                    Function: Fn($first, $($argument),*) -> Outcome + Copy,
+                {
+                    run::<Function, $($argument),*>(Mode { is_runtime: RUNTIME, is_per_thread: PER_THREAD }, $($argument),*)
+                }
+                let [plain, per_thread] = match Mode::of(name).is_runtime {
+                    true => [thunk::<true, false, Function, $($argument),*>, thunk::<true, true, Function, $($argument),*>],
+                    false => [thunk::<false, false, Function, $($argument),*>, thunk::<false, true, Function, $($argument),*>],
+                };
+                Target { name, plain: plain as *const (), per_thread: per_thread as *const () }
             }
         }
     };

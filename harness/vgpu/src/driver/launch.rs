@@ -11,6 +11,7 @@ use super::{
     entry::{In, Unlocked, exports},
     function::Function,
     handle::Handle,
+    reporting,
     state::{Context, Driver, InFlightSlot, QueuedLaunch, Stream, Task},
     status::{Outcome, Status},
 };
@@ -18,17 +19,17 @@ use crate::forward::Target;
 
 /// The start of a `CUlaunchConfig`.
 #[repr(C)]
-struct LaunchConfig {
-    grid: [u32; 3],
-    block: [u32; 3],
-    dynamic_shared: u32,
-    stream: Handle,
+pub(super) struct LaunchConfig {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared: u32,
+    pub stream: Handle,
 }
 
 /// The two ways to pass parameters: a pointer to each, or a list of keys and values that leads to one buffer.
-struct Params {
-    each: In<In<u8>>,
-    extra: In<usize>,
+pub(super) struct Params {
+    pub each: In<In<u8>>,
+    pub extra: In<usize>,
 }
 
 impl Params {
@@ -196,21 +197,44 @@ impl Driver {
 
 /// What a launch's attributes ask for.
 #[derive(Clone, Copy, Default)]
-struct Mode {
+pub(super) struct Mode {
     cooperative: bool,
     /// It may start before the last kernel on its stream has finished.
     dependent: bool,
 }
 
+impl Mode {
+    pub const COOPERATIVE: Mode = Mode { cooperative: true, dependent: false };
+
+    pub fn of(unlocked: Unlocked, attributes: &[Attribute]) -> Outcome<Mode> {
+        let mut mode = Mode::default();
+        let unsupported = |what: &str| unlocked.with(|driver| Err(driver.unsupported(what)));
+        for attribute in attributes {
+            match attribute.id {
+                2 => mode.cooperative = attribute.value[0] != 0,
+                6 => mode.dependent = attribute.value[0] != 0,
+                // Hints about caches and scheduling.
+                0 | 1 | 3 | 5 | 8 | 9 | 10 | 14 => {}
+                4 if attribute.value[..3] == [1; 3] => {}
+                4 => return unsupported("clusters"),
+                other => return unsupported(&format!("launch attribute {other}")),
+            }
+        }
+        Ok(mode)
+    }
+}
+
 /// Queues a kernel. As on hardware, a fault in it is the error of later calls, not of this one.
-fn launch(unlocked: Unlocked, handle: Handle, config: &LaunchConfig, params: Params, mode: Mode) -> Outcome {
+pub(super) fn launch(unlocked: Unlocked, handle: Handle, config: &LaunchConfig, params: Params, mode: Mode) -> Outcome {
     unlocked.submit(|driver| {
         let function = driver.function(handle)?.clone();
         let request = driver.request(&function, config, &params, mode.cooperative)?;
         let predecessor = if mode.dependent { driver.predecessor(config.stream)? } else { None };
         let (work, in_flight) = (driver.next_work(config.stream, &function.name)?, InFlightSlot::default());
         driver.stream(config.stream)?.1.last_kernel = Some((work.id, in_flight.clone()));
-        let launch = QueuedLaunch { request, predecessor, in_flight, stalls: 0 };
+        let launch =
+            QueuedLaunch { request, predecessor, in_flight, stalls: 0, is_counted: !reporting::is_library_work() };
+        driver.launches.pending += 1;
         driver.queue.push(work, Task::Launch(Box::new(launch)));
         driver.refusals.note_accepted_work();
         Ok(())
@@ -219,7 +243,7 @@ fn launch(unlocked: Unlocked, handle: Handle, config: &LaunchConfig, params: Par
 
 /// A `CUlaunchAttribute`.
 #[repr(C, align(8))]
-struct Attribute {
+pub(super) struct Attribute {
     id: u32,
     padding: u32,
     value: [u32; 16],
@@ -240,19 +264,8 @@ fn launch_extended(
     each: In<In<u8>>,
     extra: In<usize>,
 ) -> Outcome {
-    let (extended, mut mode) = (extended.get()?, Mode::default());
-    let unsupported = |what: &str| unlocked.with(|driver| Err(driver.unsupported(what)));
-    for attribute in extended.attributes.slice(extended.count as usize)? {
-        match attribute.id {
-            2 => mode.cooperative = attribute.value[0] != 0,
-            6 => mode.dependent = attribute.value[0] != 0,
-            // Hints about caches and scheduling.
-            0 | 1 | 3 | 5 | 8 | 9 | 10 | 14 => {}
-            4 if attribute.value[..3] == [1; 3] => {}
-            4 => return unsupported("clusters"),
-            other => return unsupported(&format!("launch attribute {other}")),
-        }
-    }
+    let extended = extended.get()?;
+    let mode = Mode::of(unlocked, extended.attributes.slice(extended.count as usize)?)?;
     launch(unlocked, handle, &extended.config, Params { each, extra }, mode)
 }
 
@@ -264,7 +277,7 @@ pub(super) fn exports() -> Vec<Target> {
         },
         cuLaunchCooperativeKernel => |unlocked: Unlocked, f, gx, gy, gz, bx, by, bz, dynamic_shared, stream, each| {
             let config = LaunchConfig { grid: [gx, gy, gz], block: [bx, by, bz], dynamic_shared, stream };
-            launch(unlocked, f, &config, Params { each, extra: In::NULL }, Mode { cooperative: true, dependent: false })
+            launch(unlocked, f, &config, Params { each, extra: In::NULL }, Mode::COOPERATIVE)
         },
         cuLaunchKernelEx => launch_extended,
     }

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     clock::{Clock, Work},
     forward::Target,
+    session::caller,
     stream_check::Act,
 };
 
@@ -69,7 +70,9 @@ pub(super) fn allocate(
         Origin::Managed => "managed memory",
         _ => "device memory",
     };
-    let name = format!("an allocation of {} of {kind}", Bytes(bytes));
+    let place = if origin == Origin::Pinned { String::new() } else { format!(" on device {device}") };
+    let mark = caller::mark(|| format!("the allocation of {}{place} was made at", Bytes(bytes)));
+    let name = format!("an allocation of {} of {kind}{mark}", Bytes(bytes));
     let owner = Owner { name, origin, device, parent };
     let doomed =
         origin != Origin::Pinned && driver.machine.settings.fail_allocation == Some(driver.machine.stats.allocations);
@@ -87,19 +90,20 @@ pub(super) fn allocate(
     address.ok_or(Status::OUT_OF_MEMORY)
 }
 
-fn allocate_here(unlocked: Unlocked, out: Out<u64>, bytes: u64, origin: Origin) -> Outcome {
+pub(super) fn allocate_here(unlocked: Unlocked, out: Out<u64>, bytes: u64, origin: Origin) -> Outcome {
     if origin == Origin::Driver {
         make_room(unlocked, bytes)?;
     } else {
         background::start();
     }
+    caller::record();
     unlocked.with(|driver| {
         let (context, device) = driver.context().map(|context| (context.handle, context.device))?;
         allocate(driver, out, bytes, origin, device, context).map(drop)
     })
 }
 
-fn allocate_pitched(unlocked: Unlocked, out: Out<u64>, pitch: Out<u64>, width: u64, height: u64) -> Outcome {
+pub(super) fn allocate_pitched(unlocked: Unlocked, out: Out<u64>, pitch: Out<u64>, width: u64, height: u64) -> Outcome {
     let row = width.checked_next_multiple_of(512).ok_or(Status::INVALID_VALUE)?;
     pitch.set(row)?;
     allocate_here(unlocked, out, row.saturating_mul(height), Origin::Driver)
@@ -161,6 +165,11 @@ fn buffer_at(driver: &Driver, address: u64) -> Outcome<&Buffer> {
     driver.machine.memory.containing(address).ok_or(Status::INVALID_VALUE)
 }
 
+/// Where managed memory resides is not modelled, so advice and prefetches change nothing.
+fn hint(driver: &mut Driver, address: u64) -> Outcome {
+    buffer_at(driver, address).map(drop)
+}
+
 /// By `CUpointer_attribute`. For a pointer that is in no buffer each is zero.
 fn pointer_attribute(driver: &mut Driver, out: Out<u8>, attribute: u32, address: u64) -> Outcome {
     let buffer = driver.machine.memory.containing(address);
@@ -196,10 +205,10 @@ pub(super) fn exports() -> Vec<Target> {
         cuMemAllocManaged => |u: Unlocked, out, bytes| allocate_here(u, out, bytes, Origin::Managed),
         cuMemHostAlloc | cuMemAllocHost_v2 => |u: Unlocked, out, bytes| allocate_here(u, out, bytes, Origin::Pinned),
         cuMemAllocPitch_v2 => allocate_pitched,
-        cuMemFree_v2 => |u: Unlocked, address| free(u, address, ON_DEVICE),
-        cuMemFreeHost => |u: Unlocked, address| free(u, address, &[Origin::Pinned]),
-        cuMemFreeAsync => |u: Unlocked, address, stream| u.submit(|d| free_async(d, address, stream)),
-        cuMemGetInfo_v2 => |d: &mut Driver, free: Out<u64>, total: Out<u64>| {
+        cuMemFree_v2 | cudaFree => |u: Unlocked, address| free(u, address, ON_DEVICE),
+        cuMemFreeHost | cudaFreeHost => |u: Unlocked, address| free(u, address, &[Origin::Pinned]),
+        cuMemFreeAsync | cudaFreeAsync => |u: Unlocked, address, stream| u.submit(|d| free_async(d, address, stream)),
+        cuMemGetInfo_v2 | cudaMemGetInfo => |d: &mut Driver, free: Out<u64>, total: Out<u64>| {
             let device = d.context()?.device;
             free.offer(d.machine.memory.free[device]).and(total.offer(d.config.memory))
         },
@@ -207,15 +216,14 @@ pub(super) fn exports() -> Vec<Target> {
             let buffer = d.machine.memory.containing(address).ok_or(Status::NOT_FOUND)?;
             start.offer(buffer.extent().start).and(bytes.offer(buffer.bytes()))
         },
-        cuMemHostGetDevicePointer_v2 => |d: &mut Driver, out: Out<u64>, address| {
+        cuMemHostGetDevicePointer_v2 | cudaHostGetDevicePointer => |d: &mut Driver, out: Out<u64>, address| {
             if buffer_at(d, address)?.store.is_on_host() { out.set(address) } else { Err(Status::INVALID_VALUE) }
         },
         cuPointerGetAttribute => |d: &mut Driver, out, attribute, address| {
             buffer_at(d, address).map(drop).and_then(|()| pointer_attribute(d, out, attribute, address))
         },
         cuPointerGetAttributes => pointer_attributes,
-        cuMemAdvise | cuMemAdvise_v2 | cuMemPrefetchAsync | cuMemPrefetchAsync_v2 => |d: &mut Driver, address| {
-            buffer_at(d, address).map(drop)
-        },
+        cuMemAdvise | cuMemAdvise_v2 | cudaMemAdvise | cudaMemAdvise_v2 => hint,
+        cuMemPrefetchAsync | cuMemPrefetchAsync_v2 | cudaMemPrefetchAsync | cudaMemPrefetchAsync_v2 => hint,
     }
 }

@@ -37,7 +37,7 @@ impl Driver {
 }
 
 /// The PTX to run for an image, and the machine code that a real device would run in its place, if there is any.
-fn choose_code(driver: &mut Driver, arch: Arch, bytes: &[u8]) -> Outcome<(Code, Option<Vec<u8>>)> {
+fn choose_code(driver: &mut Driver, arch: Arch, bytes: &[u8], what: &str) -> Outcome<(Code, Option<Vec<u8>>)> {
     let codes = image::contents(bytes).or(Err(Status::INVALID_IMAGE))?;
     let served = image::serves(&codes, arch, driver.config.driver_version).map_err(|why| {
         let status = match () {
@@ -49,8 +49,10 @@ fn choose_code(driver: &mut Driver, arch: Arch, bytes: &[u8]) -> Outcome<(Code, 
     })?;
     let cubin = served.ptx.is_none().then(|| served.cubin.clone());
     let best = codes.into_iter().filter(|code| code.ptx.is_some() && code.fits(arch)).max_by_key(|code| code.arch);
-    let best =
-        best.ok_or_else(|| driver.unsupported(&format!("machine code, and this image has no PTX for {arch}")))?;
+    let best = best.ok_or_else(|| {
+        let flag = format!("-gencode arch=compute_{0},code=compute_{0}", arch.0);
+        driver.unsupported(&format!("machine code, and {what} has no PTX for {arch}; rebuild it with `{flag}`"))
+    })?;
     Ok((best, cubin))
 }
 
@@ -59,10 +61,11 @@ fn constant_bytes(module: &Module) -> u64 {
     constants.fold(0, |sum, (_, bytes)| sum.saturating_add(bytes))
 }
 
-fn load(driver: &mut Driver, out: Out<Handle>, bytes: &[u8]) -> Outcome {
+/// `what` is how a message refers to the image.
+pub(super) fn load(driver: &mut Driver, bytes: &[u8], what: &str) -> Outcome<Handle> {
     let (context, device) = driver.context().map(|context| (context.handle, context.device))?;
     let (arch, limits) = (driver.devices[device].arch, driver.devices[device].limits);
-    let (Code { arch: ptx_arch, ptx, .. }, cubin) = choose_code(driver, arch, bytes)?;
+    let (Code { arch: ptx_arch, ptx, .. }, cubin) = choose_code(driver, arch, bytes, what)?;
     let text = ptx.unwrap_or_default();
     let cubin = cubin.map_or_else(|| assembly::assemble(&text, arch), |cubin| Ok(Some(cubin)));
     let cubin = cubin.map_err(|error| match error {
@@ -85,18 +88,19 @@ fn load(driver: &mut Driver, out: Out<Handle>, bytes: &[u8]) -> Outcome {
         }
         let functions = FxHashMap::default();
         driver.modules.insert(handle, LoadedModule { context, module, ptx_arch, assembly, functions });
-        out.set(handle)
+        Ok(handle)
     });
     outcome.inspect_err(|_| driver.unload(handle))
 }
 
 fn load_data(driver: &mut Driver, out: Out<Handle>, image: In<u8>) -> Outcome {
     // SAFETY: the caller of the driver promises a whole image.
-    load(driver, out, unsafe { image::from_pointer(image.pointer()?) })
+    out.set(load(driver, unsafe { image::from_pointer(image.pointer()?) }, "this image")?)
 }
 
 fn load_file(driver: &mut Driver, out: Out<Handle>, path: In<c_char>) -> Outcome {
-    load(driver, out, &std::fs::read(OsStr::from_bytes(path.string()?.to_bytes())).or(Err(Status::FILE_NOT_FOUND))?)
+    let path = OsStr::from_bytes(path.string()?.to_bytes());
+    out.set(load(driver, &std::fs::read(path).or(Err(Status::FILE_NOT_FOUND))?, &path.to_string_lossy())?)
 }
 
 fn unload(driver: &mut Driver, handle: Handle) -> Outcome {
@@ -105,16 +109,16 @@ fn unload(driver: &mut Driver, handle: Handle) -> Outcome {
     driver.healthy()
 }
 
-fn get_function(driver: &mut Driver, out: Out<Handle>, module: Handle, name: In<c_char>) -> Outcome {
+pub(super) fn function(driver: &mut Driver, module: Handle, name: &str) -> Outcome<Handle> {
     driver.healthy()?;
-    let (name, handle) = (name.string()?.to_string_lossy(), driver.new_handle());
+    let handle = driver.new_handle();
     let loaded = driver.modules.get_mut(&module).ok_or(Status::INVALID_HANDLE)?;
-    if let Some(&known) = loaded.functions.get(&*name) {
-        return out.set(known);
+    if let Some(&known) = loaded.functions.get(name) {
+        return Ok(known);
     }
-    let mut kernel = loaded.module.kernel(&name).ok_or(Status::NOT_FOUND)?;
+    let mut kernel = loaded.module.kernel(name).ok_or(Status::NOT_FOUND)?;
     let usage = take_usage(&mut kernel, loaded.assembly.as_ref());
-    loaded.functions.insert(name.into_owned(), handle);
+    loaded.functions.insert(name.to_owned(), handle);
     let (context, ptx_arch, constant_bytes) = (loaded.context, loaded.ptx_arch, constant_bytes(&loaded.module) as u32);
     let may_exceed = loaded.assembly.is_some() || loaded.module.is_arch_specific();
     let device = &driver.devices[driver.contexts[&context].device];
@@ -135,7 +139,7 @@ fn get_function(driver: &mut Driver, out: Out<Handle>, module: Handle, name: In<
         max_dynamic_shared,
     };
     driver.functions.insert(handle, function);
-    out.set(handle)
+    Ok(handle)
 }
 
 /// Puts what ptxas says of a kernel in the place of what its PTX suggests.
@@ -150,17 +154,18 @@ fn take_usage(kernel: &mut Kernel, assembly: Option<&Assembly>) -> Usage {
     usage
 }
 
-fn get_global(driver: &mut Driver, start: Out<u64>, bytes: Out<u64>, module: Handle, name: In<c_char>) -> Outcome {
+/// The address and the size of a variable.
+pub(super) fn global(driver: &mut Driver, module: Handle, name: &str) -> Outcome<(u64, u64)> {
     driver.healthy()?;
     let addresses = &driver.modules.get(&module).ok_or(Status::INVALID_HANDLE)?.module.addresses;
-    let &address = addresses.get(&*name.string()?.to_string_lossy()).ok_or(Status::NOT_FOUND)?;
-    start.offer(address).and(bytes.offer(driver.machine.memory.starting_at(address).map_or(0, Buffer::bytes)))
+    let &address = addresses.get(name).ok_or(Status::NOT_FOUND)?;
+    Ok((address, driver.machine.memory.starting_at(address).map_or(0, Buffer::bytes)))
 }
 
 /// By `CUfunction_attribute`.
-fn get_attribute(driver: &mut Driver, out: Out<u32>, attribute: u32, handle: Handle) -> Outcome {
-    let function = driver.function(handle)?.clone();
-    out.set(match attribute {
+pub(super) fn attribute(driver: &mut Driver, handle: Handle, attribute: u32) -> Outcome<u32> {
+    let function = driver.function(handle)?;
+    Ok(match attribute {
         0 => function.max_threads(),
         1 => function.kernel.static_shared,
         2 => function.constant_bytes,
@@ -175,7 +180,7 @@ fn get_attribute(driver: &mut Driver, out: Out<u32>, attribute: u32, handle: Han
     })
 }
 
-fn set_attribute(driver: &mut Driver, handle: Handle, attribute: u32, value: u32) -> Outcome {
+pub(super) fn set_attribute(driver: &mut Driver, handle: Handle, attribute: u32, value: u32) -> Outcome {
     let function = driver.function(handle)?;
     let room = function.limits.shared_per_block_opt_in.saturating_sub(function.kernel.static_shared);
     match attribute {
@@ -192,12 +197,24 @@ fn set_attribute(driver: &mut Driver, handle: Handle, attribute: u32, value: u32
     Ok(())
 }
 
-fn param_info(driver: &mut Driver, handle: Handle, index: usize, offset: Out<u64>, bytes: Out<u64>) -> Outcome {
+pub(super) fn param_info(
+    driver: &mut Driver,
+    handle: Handle,
+    index: usize,
+    offset: Out<u64>,
+    bytes: Out<u64>,
+) -> Outcome {
     let param = driver.function(handle)?.kernel.params.get(index).ok_or(Status::INVALID_VALUE)?;
     offset.set(param.offset.into()).and(bytes.offer(param.bytes.into()))
 }
 
-fn active_blocks(driver: &mut Driver, out: Out<u32>, handle: Handle, threads: c_int, shared: u64) -> Outcome {
+pub(super) fn active_blocks(
+    driver: &mut Driver,
+    out: Out<u32>,
+    handle: Handle,
+    threads: c_int,
+    shared: u64,
+) -> Outcome {
     let threads = u32::try_from(threads).ok().filter(|&threads| threads > 0).ok_or(Status::INVALID_VALUE)?;
     out.set(driver.function(handle)?.occupancy(threads, shared))
 }
@@ -219,7 +236,13 @@ fn best_block(
     grid.set(blocks(best) * function.limits.multiprocessors).and(block.set(best))
 }
 
-fn available_shared(driver: &mut Driver, out: Out<u64>, handle: Handle, blocks: u32, _threads: u32) -> Outcome {
+pub(super) fn available_shared(
+    driver: &mut Driver,
+    out: Out<u64>,
+    handle: Handle,
+    blocks: u32,
+    _threads: u32,
+) -> Outcome {
     let function @ Function { kernel, limits, max_dynamic_shared, .. } = &*driver.function(handle)?;
     let each = limits.shared_per_multiprocessor.checked_div(blocks).ok_or(Status::INVALID_VALUE)?;
     let each = each - each % function.shared_granularity();
@@ -233,9 +256,14 @@ pub(super) fn exports() -> Vec<Target> {
         cuModuleLoad => load_file,
         cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary => load_data,
         cuModuleUnload => unload,
-        cuModuleGetFunction => get_function,
-        cuModuleGetGlobal_v2 => get_global,
-        cuFuncGetAttribute => get_attribute,
+        cuModuleGetFunction => |d: &mut Driver, out: Out<Handle>, module, name: In<c_char>| {
+            out.set(function(d, module, &name.string()?.to_string_lossy())?)
+        },
+        cuModuleGetGlobal_v2 => |d: &mut Driver, start: Out<u64>, bytes: Out<u64>, module, name: In<c_char>| {
+            let (address, size) = global(d, module, &name.string()?.to_string_lossy())?;
+            start.offer(address).and(bytes.offer(size))
+        },
+        cuFuncGetAttribute => |d: &mut Driver, out: Out<u32>, which, handle| out.set(attribute(d, handle, which)?),
         cuFuncSetAttribute => set_attribute,
         cuFuncGetParamInfo => param_info,
         cuFuncSetCacheConfig | cuFuncSetSharedMemConfig | cuFuncLoad => |d: &mut Driver, f| d.function(f).map(drop),

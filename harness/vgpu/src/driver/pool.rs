@@ -170,17 +170,17 @@ fn get_access(driver: &mut Driver, out: Out<u32>, handle: Handle, location: In<L
 
 pub(super) fn exports() -> Vec<Target> {
     exports! {
-        cuDeviceGetDefaultMemPool => |d: &mut Driver, out: Out<Handle>, ordinal| out.set(d.device(ordinal)?.primary),
-        cuDeviceGetMemPool => |d: &mut Driver, out: Out<Handle>, ordinal| out.set(d.device(ordinal)?.pool),
-        cuDeviceSetMemPool => set_current,
-        cuMemPoolCreate => create,
-        cuMemPoolDestroy => destroy,
-        cuMemAllocAsync => |u: Unlocked, out, bytes, on| allocate_async(u, out, bytes, None, on),
-        cuMemAllocFromPoolAsync => |u: Unlocked, out, bytes, pool, on| allocate_async(u, out, bytes, Some(pool), on),
-        cuMemPoolSetAccess => set_access,
-        cuMemPoolGetAccess => get_access,
-        cuMemPoolSetAttribute => set_attribute,
-        cuMemPoolGetAttribute => get_attribute,
-        cuMemPoolTrimTo => |d: &mut Driver, handle| pool(d, handle).map(drop),
+        cuDeviceGetDefaultMemPool | cudaDeviceGetDefaultMemPool => |d: &mut Driver, out: Out<Handle>, ordinal| out.set(d.device(ordinal)?.primary),
+        cuDeviceGetMemPool | cudaDeviceGetMemPool => |d: &mut Driver, out: Out<Handle>, ordinal| out.set(d.device(ordinal)?.pool),
+        cuDeviceSetMemPool | cudaDeviceSetMemPool => set_current,
+        cuMemPoolCreate | cudaMemPoolCreate => create,
+        cuMemPoolDestroy | cudaMemPoolDestroy => destroy,
+        cuMemAllocAsync | cudaMallocAsync => |u: Unlocked, out, bytes, on| allocate_async(u, out, bytes, None, on),
+        cuMemAllocFromPoolAsync | cudaMallocFromPoolAsync => |u: Unlocked, out, bytes, pool, on| allocate_async(u, out, bytes, Some(pool), on),
+        cuMemPoolSetAccess | cudaMemPoolSetAccess => set_access,
+        cuMemPoolGetAccess | cudaMemPoolGetAccess => get_access,
+        cuMemPoolSetAttribute | cudaMemPoolSetAttribute => set_attribute,
+        cuMemPoolGetAttribute | cudaMemPoolGetAttribute => get_attribute,
+        cuMemPoolTrimTo | cudaMemPoolTrimTo => |d: &mut Driver, handle| pool(d, handle).map(drop),
     }
 }

@@ -13,11 +13,13 @@ use kernelproof_machine::{Finding, FindingKind, memory::Footprint};
 
 use super::{
     entry::Unlocked,
+    reporting,
     state::{Driver, QUEUE_CHANGED, QueuedLaunch, Task, lock},
     status::{Outcome, Status},
 };
 use crate::{
     clock::{Clock, Work},
+    session::{caller, progress},
     stream_check::Act,
 };
 
@@ -82,6 +84,12 @@ impl Driver {
         self.tidy();
     }
 
+    /// Clears the error that a fault left, and counts all work as waited for. None may be queued.
+    pub(crate) fn recover(&mut self) {
+        self.sticky = None;
+        self.note_wait(&self.queue.everything());
+    }
+
     /// Frees a module's variables, once the kernels that may use them have run.
     pub(super) fn free_variables_of(&mut self, module: usize) {
         self.unloaded.push_back((self.queue.last_id(), module));
@@ -122,10 +130,11 @@ impl Unlocked {
     /// Like [`Unlocked::with`], for an action that queues work.
     pub fn submit<T>(self, action: impl FnOnce(&mut Driver) -> Outcome<T>) -> Outcome<T> {
         outside_host_function()?;
+        caller::record();
         let (result, overdue) = self.with(|driver| {
             let result = action(driver)?;
             driver.activity += 1;
-            let mut overdue = Clock::default();
+            let mut overdue = if reporting::is_exiting() { driver.queue.everything() } else { Clock::default() };
             if let Some((id, stream)) = driver.queue.oldest().filter(|(id, _)| id + MAX_LAG < driver.queue.last_id()) {
                 overdue.add(stream, id);
             }
@@ -221,13 +230,14 @@ impl Unlocked {
             Ok(step)
         });
         QUEUE_CHANGED.notify_all();
+        reporting::send();
         step.map(Some)
     }
 
     fn perform(self, work: &Work, task: &mut Task, may_stall: bool) -> Outcome<Step> {
         match task {
             Task::Launch(launch) => self.launch(work, launch, may_stall),
-            Task::Locked(action) => self.with(|driver| Ok(noting_visibility(driver, |driver| action(driver, work)))),
+            Task::Locked(action) => self.with(|driver| Ok(noting_effects(driver, work, |driver| action(driver, work)))),
             Task::HostFunction(function) => {
                 let cancellation = self.with(|driver| Ok(driver.cancellation(work)))?;
                 IN_HOST_FUNCTION.set(true);
@@ -245,7 +255,7 @@ impl Unlocked {
         let prepare = |driver: &mut Driver| {
             Ok(driver.cancellation(work).is_none().then(|| driver.machine.prepare(launch.request.clone())))
         };
-        let mut step = Step::Ran;
+        let (mut step, _watched) = (Step::Ran, progress::watch(&launch.request));
         while let Some(job) = self.with(prepare)? {
             let finished = job.run();
             if may_stall && launch.stalls < MAX_STALLS && finished.waits_for_memory() {
@@ -257,9 +267,10 @@ impl Unlocked {
                 if let Some(fault) = effects.fault {
                     driver.fault(work.id, fault.into());
                 }
+                driver.launches.checked += u64::from(launch.is_counted);
                 launch.in_flight.get_or_init(|| effects.in_flight);
                 let footprints = effects.footprints.into_iter().collect();
-                step = noting_visibility(driver, |driver| driver.record_use(work, Act::Access, footprints));
+                step = noting_effects(driver, work, |driver| driver.record_use(work, Act::Access, footprints));
                 Ok(Some(effects.printed))
             })?;
             if let Some(printed) = printed {
@@ -270,13 +281,15 @@ impl Unlocked {
         }
         self.with(|driver| {
             driver.machine.memory.free(launch.request.workspace);
+            driver.launches.pending -= 1;
             Ok(step)
         })
     }
 }
 
-fn noting_visibility(driver: &mut Driver, action: impl FnOnce(&mut Driver)) -> Step {
+fn noting_effects(driver: &mut Driver, work: &Work, action: impl FnOnce(&mut Driver)) -> Step {
     let before = driver.host_writes;
     action(driver);
+    driver.attribute_findings(work);
     if driver.host_writes == before { Step::Ran } else { Step::RanVisibly }
 }

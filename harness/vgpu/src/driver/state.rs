@@ -1,13 +1,15 @@
 //! The driver's objects, and the one driver of a process.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, BTreeSet, VecDeque},
     ffi::c_int,
     sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError},
     thread::ThreadId,
 };
 
-use kernelproof_machine::{Arch, Finding, FindingKind, InFlight, LaunchRequest, Limits, Machine, Module};
+use kernelproof_machine::{
+    Arch, Finding, FindingKind, InFlight, LaunchRequest, Limits, Machine, Module, memory::Footprint,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{function::Function, handle::Handle, status::Status};
@@ -16,10 +18,11 @@ use crate::{
     config::{Config, InstallError},
     queue::Queue,
     refusals::Refusals,
+    session::protocol::Launches,
     stream_check::StreamChecker,
 };
 
-static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
+pub(super) static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
 /// Goes with the driver's lock. It is signalled when work is submitted, and when a thread stops running some.
 pub(super) static QUEUE_CHANGED: Condvar = Condvar::new();
 
@@ -37,11 +40,16 @@ pub(crate) struct Device {
     /// The handle of its primary context, and how often that is retained.
     pub primary: Handle,
     pub retained: u32,
+    pub is_retained_by_runtime: bool,
     /// The pool that serves allocations which name none.
     pub pool: Handle,
 }
 
 impl Device {
+    pub fn name(&self) -> String {
+        format!("Virtual GPU {}", self.arch)
+    }
+
     pub fn uuid(&self) -> [u8; 16] {
         let mut uuid = *b"kernelproof\0\0\0\0\0";
         uuid[12..].copy_from_slice(&(self.serial as u32).to_be_bytes());
@@ -141,6 +149,16 @@ pub(crate) struct QueuedLaunch {
     pub in_flight: InFlightSlot,
     /// How often it has been found waiting for memory, and was put back.
     pub stalls: u32,
+    /// Whether it is the user's, and not a library's own.
+    pub is_counted: bool,
+}
+
+/// Work that is running on the CPU in a kernel's place.
+pub(crate) struct Operation {
+    pub stream: Handle,
+    pub name: String,
+    /// By the buffer's start.
+    pub footprints: BTreeMap<u64, Footprint>,
 }
 
 pub(crate) struct LoadedModule {
@@ -171,6 +189,7 @@ pub(crate) struct Driver {
     pub events: FxHashMap<Handle, Event>,
     /// A device's default pool has the handle of its primary context.
     pub pools: FxHashMap<Handle, Pool>,
+    pub operations: FxHashMap<Handle, Operation>,
     last_handle: Handle,
     pub queue: Queue<Task>,
     pub checker: StreamChecker,
@@ -186,6 +205,11 @@ pub(crate) struct Driver {
     pub host_writes: u64,
     /// Whether a call that must not block has left a host function to the background thread.
     pub host_function_is_due: bool,
+    pub launches: Launches,
+    /// The library and the name of what has run on the CPU in a GPU library's place.
+    pub stand_ins: BTreeSet<(String, String)>,
+    /// The findings that `kernelproof exec` has yet to hear of, each with the description of the work that made it.
+    pub unsent: Vec<(Finding, Option<Arc<str>>)>,
 }
 
 impl Driver {
@@ -194,7 +218,15 @@ impl Driver {
         for (serial, &arch) in config.devices.iter().enumerate() {
             let limits = arch.limits().ok_or(InstallError::UnknownArch(arch))?;
             let primary = 16 * (serial + 1);
-            devices.push(Device { arch, limits, serial, primary, retained: 0, pool: primary });
+            devices.push(Device {
+                arch,
+                limits,
+                serial,
+                primary,
+                retained: 0,
+                is_retained_by_runtime: false,
+                pool: primary,
+            });
         }
         let last_handle = 16 * devices.len();
         if let Some(names) = visible {
@@ -219,6 +251,7 @@ impl Driver {
             functions: FxHashMap::default(),
             streams: FxHashMap::default(),
             events: FxHashMap::default(),
+            operations: FxHashMap::default(),
             last_handle,
             queue: Queue::default(),
             checker: StreamChecker::default(),
@@ -228,6 +261,9 @@ impl Driver {
             activity: 0,
             host_writes: 0,
             host_function_is_due: false,
+            launches: Launches::default(),
+            stand_ins: BTreeSet::new(),
+            unsent: Vec::new(),
         })
     }
 

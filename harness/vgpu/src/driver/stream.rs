@@ -1,6 +1,7 @@
 //! Streams, events and host functions: what each piece of work comes after.
 
 use std::{
+    cell::Cell,
     ffi::{c_int, c_void},
     sync::{Arc, OnceLock},
     thread,
@@ -16,18 +17,32 @@ use super::{
 use crate::{
     clock::{Clock, Work},
     forward::Target,
+    session::caller,
 };
 
 pub(super) const LEGACY: Handle = 1;
-pub(super) const PER_THREAD: Handle = 2;
+const PER_THREAD: Handle = 2;
 const NON_BLOCKING: u32 = 1;
 const DISABLE_TIMING: u32 = 2;
+
+thread_local! {
+    static DEFAULT_IS_PER_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Says what stream 0 means in the call that this thread is making, and gives what it meant before.
+pub(super) fn set_default_is_per_thread(is_per_thread: bool) -> bool {
+    DEFAULT_IS_PER_THREAD.replace(is_per_thread)
+}
+
+pub(super) fn default_is_per_thread() -> bool {
+    DEFAULT_IS_PER_THREAD.get()
+}
 
 impl Driver {
     /// The stream that a handle means in the current context and thread.
     pub(super) fn stream(&mut self, handle: Handle) -> Outcome<(Handle, &mut Stream)> {
         self.healthy()?;
-        let handle = match handle {
+        let handle = match if handle == 0 && default_is_per_thread() { PER_THREAD } else { handle } {
             0 | LEGACY => self.context()?.handle,
             PER_THREAD => {
                 let (unused, context) = (self.new_handle(), self.context()?);
@@ -79,8 +94,9 @@ impl Driver {
     pub(super) fn next_work(&mut self, handle: Handle, what: &str) -> Outcome<Work> {
         let after = self.stream_order(handle)?;
         let (stream, &mut Stream { name, .. }) = self.stream(handle)?;
-        let work =
-            Work { id: self.queue.next_id(stream), stream, after, description: format!("{what} on {name}").into() };
+        let mark = caller::mark(|| format!("{what} was launched at"));
+        let description = format!("{what} on {name}{mark}").into();
+        let work = Work { id: self.queue.next_id(stream), stream, after, description };
         self.advance(stream, work.completion())?;
         Ok(work)
     }
@@ -121,6 +137,11 @@ fn destroy_stream(driver: &mut Driver, handle: Handle) -> Outcome {
     driver.streams.get(&handle).filter(|stream| stream.context != handle).ok_or(Status::INVALID_HANDLE)?;
     driver.streams.remove(&handle);
     driver.healthy()
+}
+
+/// Capture is not modelled, so none can have begun.
+fn not_capturing(driver: &mut Driver, stream: Handle, status: Out<u32>) -> Outcome {
+    driver.stream(stream).and_then(|_| status.set(0))
 }
 
 /// The stream waits for what the event holds now, whatever is recorded in it later.
@@ -202,29 +223,32 @@ fn add_callback(unlocked: Unlocked, stream: Handle, callback: Option<Callback>, 
 
 pub(super) fn exports() -> Vec<Target> {
     exports! {
-        cuStreamCreate => |d: &mut Driver, out, flags| create_stream(d, out, flags, 0),
-        cuStreamCreateWithPriority => create_stream,
-        cuStreamDestroy_v2 => destroy_stream,
-        cuStreamSynchronize => |u: Unlocked, stream| u.wait(|d| d.stream_order(stream)),
-        cuStreamQuery => |u: Unlocked, stream| u.query(|d| d.stream_order(stream)),
-        cuStreamWaitEvent => wait_for_event,
+        cuStreamCreate | cudaStreamCreateWithFlags => |d: &mut Driver, out, flags| create_stream(d, out, flags, 0),
+        cuStreamCreateWithPriority | cudaStreamCreateWithPriority => create_stream,
+        cuStreamDestroy_v2 | cudaStreamDestroy => destroy_stream,
+        cuStreamSynchronize | cudaStreamSynchronize => |u: Unlocked, stream| u.wait(|d| d.stream_order(stream)),
+        cuStreamQuery | cudaStreamQuery => |u: Unlocked, stream| u.query(|d| d.stream_order(stream)),
+        cuStreamWaitEvent | cudaStreamWaitEvent => wait_for_event,
         cuStreamGetCtx => |d: &mut Driver, stream, out: Out<Handle>| out.set(d.stream(stream)?.1.context),
-        cuStreamGetFlags => |d: &mut Driver, stream, out: Out<u32>| out.set(d.stream(stream)?.1.flags),
-        cuStreamGetPriority => |d: &mut Driver, stream, out: Out<c_int>| out.set(d.stream(stream)?.1.priority),
-        cuStreamGetId => |d: &mut Driver, stream, out: Out<Handle>| out.set(d.stream(stream)?.0),
-        cuStreamGetDevice => |d: &mut Driver, stream, out: Out<c_int>| {
+        cuStreamGetFlags | cudaStreamGetFlags => |d: &mut Driver, stream, out: Out<u32>| out.set(d.stream(stream)?.1.flags),
+        cuStreamGetPriority | cudaStreamGetPriority => |d: &mut Driver, stream, out: Out<c_int>| out.set(d.stream(stream)?.1.priority),
+        cuStreamGetId | cudaStreamGetId => |d: &mut Driver, stream, out: Out<Handle>| out.set(d.stream(stream)?.0),
+        cuStreamGetDevice | cudaStreamGetDevice => |d: &mut Driver, stream, out: Out<c_int>| {
             let context = d.stream(stream)?.1.context;
             out.set(d.contexts[&context].device as c_int)
         },
-        cuStreamIsCapturing => |d: &mut Driver, stream, out: Out<u32>| d.stream(stream).and_then(|_| out.set(0)),
-        cuStreamAttachMemAsync => |d: &mut Driver, stream| d.stream(stream).map(drop),
-        cuLaunchHostFunc => host_function,
-        cuStreamAddCallback => add_callback,
-        cuEventCreate => create_event,
-        cuEventDestroy_v2 => destroy_event,
-        cuEventRecord | cuEventRecordWithFlags => |u: Unlocked, event, stream| u.submit(|d| record(d, event, stream)),
-        cuEventSynchronize => |u: Unlocked, event| u.wait(|d| d.event_order(event)),
-        cuEventQuery => |u: Unlocked, event| u.query(|d| d.event_order(event)),
-        cuEventElapsedTime | cuEventElapsedTime_v2 => elapsed,
+        cuStreamIsCapturing | cuStreamGetCaptureInfo | cuStreamGetCaptureInfo_v2 | cuStreamGetCaptureInfo_v3 => not_capturing,
+        cudaStreamIsCapturing | cudaStreamGetCaptureInfo | cudaStreamGetCaptureInfo_v2 | cudaStreamGetCaptureInfo_v3 => not_capturing,
+        cudaStreamCreate => |d: &mut Driver, out| create_stream(d, out, 0, 0),
+        cudaEventCreate => |d: &mut Driver, out| create_event(d, out, 0),
+        cuStreamAttachMemAsync | cudaStreamAttachMemAsync => |d: &mut Driver, stream| d.stream(stream).map(drop),
+        cuLaunchHostFunc | cudaLaunchHostFunc => host_function,
+        cuStreamAddCallback | cudaStreamAddCallback => add_callback,
+        cuEventCreate | cudaEventCreateWithFlags => create_event,
+        cuEventDestroy_v2 | cudaEventDestroy => destroy_event,
+        cuEventRecord | cuEventRecordWithFlags | cudaEventRecord | cudaEventRecordWithFlags => |u: Unlocked, event, stream| u.submit(|d| record(d, event, stream)),
+        cuEventSynchronize | cudaEventSynchronize => |u: Unlocked, event| u.wait(|d| d.event_order(event)),
+        cuEventQuery | cudaEventQuery => |u: Unlocked, event| u.query(|d| d.event_order(event)),
+        cuEventElapsedTime | cuEventElapsedTime_v2 | cudaEventElapsedTime | cudaEventElapsedTime_v2 => elapsed,
     }
 }

@@ -1,11 +1,10 @@
 //! Builds a source that has host code into a shared library, with nvcc.
 //!
-//! The library names the toolkit's shared CUDA runtime. A worker on a real GPU loads that, and a virtual one loads a
-//! stand-in, so one build serves both.
+//! The library names the toolkit's shared CUDA runtime. A worker on a real GPU loads that, and a virtual one already has
+//! the virtual GPU's runtime under the same name, so one build serves both.
 
 mod build;
 mod nvcc;
-mod stand_in;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -27,7 +26,7 @@ const MAX_PLANNED_ENTRIES: usize = 64;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Library {
     pub path: PathBuf,
-    /// What must be loaded first: the CUDA runtime, or its stand-in.
+    /// The toolkit's CUDA runtime, which a real GPU's worker loads first.
     pub runtime: PathBuf,
     /// The functions and kernels that `kernelproof_entry_0` and so on describe.
     pub entries: Vec<String>,
@@ -119,9 +118,6 @@ impl Builds {
         let mut program = Build { nvcc, source, defines, options: &options, entries: wanted }.cached()?;
 
         program.unfit = target.refusal(&program.codes()?);
-        if let Some(library) = program.library.as_mut().filter(|_| target.is_virtual) {
-            library.runtime = stand_in::build(nvcc, &options)?;
-        }
         Ok(program)
     }
 

@@ -3,8 +3,10 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use cudarc::driver::sys::CUfunction;
+use kernelproof_vgpu as vgpu;
 use libloading::os::unix::{Library as Opened, RTLD_GLOBAL, RTLD_LAZY, RTLD_LOCAL, RTLD_NOW};
 
 use super::arguments::{LaunchError, Packer};
@@ -21,6 +23,16 @@ static ABANDONED: AtomicBool = AtomicBool::new(false);
 /// Whether this process must run nothing more.
 pub fn was_abandoned() -> bool {
     ABANDONED.load(Ordering::Relaxed)
+}
+
+/// The way out of the function that is being called, which `entry.cuh` provides.
+static LEAVE: Mutex<Option<extern "C" fn()>> = Mutex::new(None);
+
+/// After a call that the virtual GPU does not model, a launcher might crash or hang on its unset results.
+extern "C" fn abandon() {
+    ABANDONED.store(true, Ordering::Relaxed);
+    let leave = *LEAVE.lock().unwrap_or_else(PoisonError::into_inner);
+    leave.inspect(|leave| leave());
 }
 
 #[repr(C)]
@@ -48,26 +60,26 @@ struct Ending {
     words: [u8; 1020],
 }
 
-/// A launcher's library and its runtime. Neither is ever unloaded, since the runtime keeps pointers into the library.
-struct Libraries {
-    launcher: &'static Opened,
-    runtime: &'static Opened,
-}
+/// A launcher's library. It is never unloaded, since the runtime keeps pointers into it.
+struct Launcher(&'static Opened);
 
-impl Libraries {
-    /// Opens the libraries, the first time, and finds the callee of `step` and the types of its parameters.
+impl Launcher {
+    /// Opens the library, the first time, and finds the callee of `step` and the types of its parameters.
     fn find(step: &Step, program: &Loaded, library: &Library) -> Result<(Rc<Self>, Entry, Vec<Param>), LaunchError> {
         let open = |path: &std::path::Path, flags| -> super::Result<&'static Opened> {
             // SAFETY: the user's initialisers are code under test, which is why this runs in a worker.
             Ok(Box::leak(Box::new(unsafe { Opened::open(Some(path), flags) }?)))
         };
-        let libraries = program.cached(0, |_| {
+        let launcher = program.cached(0, |_| {
             // A launcher may call the driver without linking it.
             open("libcuda.so.1".as_ref(), RTLD_LAZY | RTLD_GLOBAL)?;
-            let runtime = open(&library.runtime, RTLD_LAZY | RTLD_LOCAL)?;
-            Ok(Libraries { launcher: open(&library.path, RTLD_NOW | RTLD_LOCAL)?, runtime })
+            // The toolkit's file is named by its SONAME, under which the virtual GPU's runtime may be loaded already.
+            let soname = library.runtime.file_name().unwrap_or_default();
+            open(soname.as_ref(), RTLD_LAZY | libc::RTLD_NOLOAD)
+                .or_else(|_| open(&library.runtime, RTLD_LAZY | RTLD_LOCAL))?;
+            Ok(Launcher(open(&library.path, RTLD_NOW | RTLD_LOCAL)?))
         });
-        let libraries = libraries.map_err(|error| {
+        let launcher = launcher.map_err(|error| {
             let cause = with_causes(&*error).replace(&format!("{}: ", library.path.display()), "");
             LaunchError::Mistake(format!("cannot load what nvcc built: {cause}"))
         })?;
@@ -75,12 +87,12 @@ impl Libraries {
         // SAFETY: this is the type of every entry, whose `codes` are static and `count` long, and whose `problem` is
         // null or a literal.
         unsafe {
-            let entry = libraries.export::<extern "C" fn() -> Entry>(&format!("kernelproof_entry_{position}"))?();
+            let entry = launcher.export::<extern "C" fn() -> Entry>(&format!("kernelproof_entry_{position}"))?();
             if let Some(problem) = text(entry.problem) {
                 return Err(LaunchError::Mistake(format!("`{}` {problem}; call it from a small wrapper", step.callee)));
             }
             let codes = std::slice::from_raw_parts(entry.codes, entry.count as usize);
-            Ok((libraries, entry, codes.iter().map(|code| Param::from_code(*code as usize)).collect()))
+            Ok((launcher, entry, codes.iter().map(|code| Param::from_code(*code as usize)).collect()))
         }
     }
 
@@ -88,7 +100,7 @@ impl Libraries {
     /// `T` is the type that `entry.cuh` gives this name.
     unsafe fn export<T: Copy>(&self, name: &str) -> Result<T, Stop> {
         // SAFETY: the caller promises the type, and the library is never unloaded.
-        unsafe { self.launcher.get::<T>(name) }.map(|symbol| *symbol).map_err(|error| Stop::Error(with_causes(&error)))
+        unsafe { self.0.get::<T>(name) }.map(|symbol| *symbol).map_err(|error| Stop::Error(with_causes(&error)))
     }
 }
 
@@ -101,28 +113,26 @@ unsafe fn text(pointer: *const c_char) -> Option<String> {
 
 pub fn call(step: &Step, staged: &StagedTensors, program: &Loaded) -> Result<Returned, LaunchError> {
     let library = program.program.library.as_ref().ok_or_else(|| Stop::Error("nvcc has built nothing".into()))?;
-    let (libraries, entry, params) = Libraries::find(step, program, library)?;
+    let (launcher, entry, params) = Launcher::find(step, program, library)?;
     let (mut packer, conditions) = (Packer::new(staged, true), &staged.example.recipe.conditions);
     let mut arguments = packer.pack_all(step, &params)?;
     staged.machine.device(if staged.is_for_launch { conditions.current_device } else { conditions.data_device })?;
 
     let mut ending = Ending { how: How::Accepted, words: [0; 1020] };
-    // SAFETY: the types are those of `entry.cuh` and `runtime.cpp`, and there is one pointer for each parameter, to
-    // bytes of its size. What the function then does is the question under test.
-    let unsupported = unsafe {
-        // Only the virtual GPU's runtime has these variables.
-        let variable = |name: &str| libraries.runtime.get::<*mut *const c_char>(name).ok().map(|symbol| *symbol);
-        if let Some(abandon) = variable("kernelproof_abandon") {
-            *abandon = libraries.export("kernelproof_leave")?;
-        }
-        let call: extern "C" fn(*const c_void, *mut *mut c_void, *mut Ending) = libraries.export("kernelproof_call")?;
+    // SAFETY: the types are those of `entry.cuh`, and there is one pointer for each parameter, to bytes of its size.
+    // What the function then does is the question under test.
+    unsafe {
+        *LEAVE.lock().unwrap_or_else(PoisonError::into_inner) = Some(launcher.export("kernelproof_leave")?);
+        let call: extern "C" fn(*const c_void, *mut *mut c_void, *mut Ending) = launcher.export("kernelproof_call")?;
+        vgpu::on_call_not_modelled(Some(abandon));
         call(entry.call, arguments.as_mut_ptr(), &mut ending);
-        variable("kernelproof_missing").and_then(|name| text(*name))
-    };
-    ABANDONED.fetch_or(unsupported.is_some() || matches!(ending.how, How::Quit), Ordering::Relaxed);
-    if let Some(name) = unsupported {
-        return Err(Stop::Unsupported(format!("the virtual GPU does not support the runtime call {name}")).into());
+        vgpu::on_call_not_modelled(None);
     }
+    // The virtual GPU has a finding that names the call, which ends the case as unsupported.
+    if was_abandoned() {
+        return Ok(Returned::Accepted);
+    }
+    ABANDONED.store(matches!(ending.how, How::Quit), Ordering::Relaxed);
     let words = CStr::from_bytes_until_nul(&ending.words).unwrap_or_default().to_string_lossy();
     let failed = |kind, how: &str| Ok(Returned::Failed(Finding::from_text(kind, &format!("`{}` {how}", step.callee))));
     match ending.how {
@@ -139,10 +149,10 @@ pub fn call(step: &Step, staged: &StagedTensors, program: &Loaded) -> Result<Ret
 
 /// A kernel of the library on the current device, for an inline launch.
 pub fn kernel(step: &Step, program: &Loaded, library: &Library) -> Result<(CUfunction, Vec<Param>), LaunchError> {
-    let ((libraries, entry, params), mut function) = (Libraries::find(step, program, library)?, std::ptr::null_mut());
+    let ((launcher, entry, params), mut function) = (Launcher::find(step, program, library)?, std::ptr::null_mut());
     type Find = extern "C" fn(*const c_void, *mut CUfunction) -> *const c_char;
     // SAFETY: the type is that of `entry.cuh`, the address is a kernel's, and the result is null or a static string.
-    match unsafe { text(libraries.export::<Find>("kernelproof_function")?(entry.address, &mut function)) } {
+    match unsafe { text(launcher.export::<Find>("kernelproof_function")?(entry.address, &mut function)) } {
         Some(cause) => Err(LaunchError::Mistake(format!("cannot load `{}`: {cause}", step.callee))),
         None => Ok((function, params)),
     }
