@@ -10,6 +10,8 @@ use std::{env, fs};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
+    // The executable embeds this folder, and must be built again when a file is added to it.
+    println!("cargo::rerun-if-changed=python/glue");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let write = |name: &str, text: &str| fs::write(out.join(name), text).expect("OUT_DIR is writable");
     write("interpreter", &format!("{}\0", dynamic_loader()));

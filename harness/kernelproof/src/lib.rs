@@ -99,6 +99,7 @@ mod gate;
 mod export;
 mod report;
 
+mod exec;
 mod sweep;
 
 mod suite;

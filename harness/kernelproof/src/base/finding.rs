@@ -32,6 +32,25 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// The kind of a finding of the virtual GPU's. `None` if that is no verdict on the user's code.
+    pub fn of_virtual(kind: kernelproof_vgpu::FindingKind) -> Option<Kind> {
+        use kernelproof_vgpu::FindingKind as Found;
+        Some(match kind {
+            Found::OutOfBounds => Kind::OutOfBounds,
+            Found::Misaligned => Kind::Misaligned,
+            Found::Race => Kind::Race,
+            Found::Sync => Kind::Sync,
+            Found::Uninitialized => Kind::Uninitialized,
+            Found::Launch => Kind::Launch,
+            Found::WrongDevice => Kind::WrongDevice,
+            Found::WrongStream => Kind::WrongStream,
+            Found::NoImage => Kind::NoImage,
+            Found::Trap => Kind::Trap,
+            Found::EndlessLoop => Kind::Timeout,
+            _ => return None,
+        })
+    }
+
     /// Whether it is something that a launch did at a line, and not a wrong value that the launch left behind.
     pub fn is_fault(self) -> bool {
         self < Kind::InputModified

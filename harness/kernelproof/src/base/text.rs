@@ -12,6 +12,10 @@ pub fn count(number: impl Display, noun: &str) -> String {
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
+pub fn launches(number: u64) -> String {
+    format!("{number} launch{}", if number == 1 { "" } else { "es" })
+}
+
 pub fn bytes(bytes: u64) -> String {
     let unit = (bytes.max(1).ilog2() / 10) as usize;
     match ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"].get(unit.wrapping_sub(1)) {

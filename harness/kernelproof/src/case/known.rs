@@ -3,6 +3,13 @@
 use std::fmt;
 use std::path::Path;
 
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use super::file::WaiverFile;
+use super::load::MAX_FILE_SIZE;
+use super::yaml::{self, Places};
+use crate::base::files;
 use crate::base::finding::{Finding, Kind};
 use crate::base::text::join;
 
@@ -47,7 +54,38 @@ pub struct Waiver {
     pub reason: String,
 }
 
+/// Checks the list under a file's key `waive`.
+pub(super) fn waivers(list: Vec<WaiverFile>, places: &Places) -> Result<Vec<Waiver>> {
+    let check = |(position, WaiverFile { kind, location, reason })| {
+        let require = |holds: bool, key: &str, message: &str| {
+            ensure!(holds, "{}: {message}", places.of(&format!("waive.{position}.{key}")));
+            Ok(())
+        };
+        let has_line = |at: &String| {
+            at.rsplit_once(':').is_some_and(|(file, line)| !file.is_empty() && line.parse::<u32>().is_ok())
+        };
+        require(kind < Kind::Snapshot, "kind", "accept a snapshot, or give the gate `--allow`, in place of a waiver")?;
+        let is_located = location.as_ref().is_none_or(has_line);
+        require(is_located, "location", "expected a file and a line, such as `reduce.cu:12`")?;
+        require(!reason.trim().is_empty(), "reason", "say why the finding is acceptable")?;
+        Ok(Waiver { kind, location, reason })
+    };
+    list.into_iter().enumerate().map(check).collect()
+}
+
 impl Waiver {
+    /// Reads a file that has a case's key `waive`, and no other.
+    pub fn read_all(path: &Path) -> Result<Vec<Waiver>> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields, expecting = "the key `waive`, with a list of waivers")]
+        struct File {
+            #[serde(default)]
+            waive: Vec<WaiverFile>,
+        }
+        let (file, places) = yaml::read::<File>(&files::shown(path), &files::read_text(path, MAX_FILE_SIZE)?)?;
+        waivers(file.waive, &places)
+    }
+
     pub fn covers(&self, finding: &Finding) -> bool {
         let is_at = |at: &String| {
             finding.lines().any(|line| Path::new(&line.to_string()).ends_with(at.trim_start_matches("./")))

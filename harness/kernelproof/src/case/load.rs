@@ -119,12 +119,7 @@ impl Loader {
                 .map(|(name, recipe)| self.example(name, recipe))
                 .collect::<Result<_>>()?,
             expect: file.expect.map(|expect| self.expect(expect)).transpose()?,
-            waivers: file
-                .waive
-                .into_iter()
-                .zip(0..)
-                .map(|(waiver, at)| self.waiver(at, waiver))
-                .collect::<Result<_>>()?,
+            waivers: known::waivers(file.waive, &self.places)?,
         };
         self.check_whole(&case)?;
         Ok(case)
@@ -438,21 +433,6 @@ impl Loader {
             *value = respell(value).map_err(|message| self.error(&path, message))?;
         }
         Ok(NamedExample { name, place: self.places.of(&path), recipe })
-    }
-
-    fn waiver(&self, position: usize, WaiverFile { kind, location, reason }: WaiverFile) -> Result<Waiver> {
-        let require = |holds, key, message| self.require(holds, &format!("waive.{position}.{key}"), message);
-        let has_line = |at: &String| {
-            at.rsplit_once(':').is_some_and(|(file, line)| !file.is_empty() && line.parse::<u32>().is_ok())
-        };
-        require(kind < Kind::Snapshot, "kind", "accept a snapshot, or give the gate `--allow`, in place of a waiver")?;
-        require(
-            location.as_ref().is_none_or(has_line),
-            "location",
-            "expected a file and a line, such as `reduce.cu:12`",
-        )?;
-        require(!reason.trim().is_empty(), "reason", "say why the finding is acceptable")?;
-        Ok(Waiver { kind, location, reason })
     }
 
     fn expect(&self, file: Form<Kind, Vec<Kind>, ExpectFile>) -> Result<Expect> {

@@ -1,6 +1,7 @@
 //! The ways in: the command line, with a file for each command, and tests for cargo.
 
 mod doctor;
+mod exec;
 mod export;
 mod gate;
 mod init;
@@ -35,6 +36,10 @@ enum Command {
     Init(init::Init),
     /// Run cases
     Run(run::Run),
+    /// Run any command on virtual GPUs, and check every kernel that it launches
+    Exec(exec::Exec),
+    #[command(hide = true)]
+    Compile(exec::Compile),
     /// Run one saved counterexample
     Replay(run::Replay),
     /// Decide whether the kernels may be released, by comparing them with an earlier commit
@@ -70,6 +75,8 @@ impl Suite {
 fn dispatch(suite: &Suite) -> Exit {
     let done = match Cli::parse().command {
         Command::Run(run) => run.run(suite),
+        Command::Exec(exec) => exec.run(),
+        Command::Compile(compile) => compile.run(),
         Command::Replay(replay) => replay.run(suite),
         Command::Gate(gate) => gate.run(suite),
         Command::Report(merge) => merge.run(),

@@ -24,13 +24,15 @@ use indexmap::IndexMap;
 use kernelproof_vgpu::{Arch, image};
 use serde::{Deserialize, Serialize};
 
-pub use cache::hash;
-pub use cpp::Library;
+pub use cache::{hash, write_if_different};
+pub use cpp::{Library, Nvcc};
+pub use mangled::demangle;
 pub use nvrtc::Unit;
 pub use positions::rounding_positions;
-pub use ptxas::assembler;
+pub use ptxas::{assemble, assembler};
 pub use signature::Param;
-pub use toolkit::{Compiler, Toolkit, installed_roots, note_driver};
+pub use toolkit::{Compiler, Layout, Toolkit, WRAPPED_LINK, installed_roots, note_driver};
+pub use wheels::Wheels;
 
 use crate::base::device::DeviceInfo;
 use crate::base::files::{cache_folder, shown};

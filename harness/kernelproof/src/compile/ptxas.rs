@@ -41,14 +41,23 @@ pub fn prepare(program: &mut Program, source: &Path, compiler: &Compiler, arch: 
 
 /// Assembles the PTX that launchers load for themselves. It runs inside an example, and so installs nothing.
 pub fn assembler() -> Assembler {
-    Arc::new(|text, Arch(arch)| {
-        let assemble = || {
-            let code = image::contents(text.as_bytes())?.remove(0);
-            let ptxas = Ptxas::find(&Compiler::Auto, &code, arch, |wheels| Ok(Ptxas::under(&wheels.folder())))?;
-            ptxas.map(|ptxas| ptxas.assemble(&code, arch)).transpose()
+    Arc::new(|text, Arch(arch)| assemble(text, arch, Vec::new))
+}
+
+/// The cubin for some PTX, or `None` if no ptxas reads it. Nothing is installed. `others` lists further ptxas programs,
+/// such as those that Python packages carry, which are tried if no toolkit will do.
+pub fn assemble(text: &str, arch: u32, others: impl Fn() -> Vec<PathBuf>) -> Result<Option<Vec<u8>>, AssemblyError> {
+    let assemble = || {
+        let code = image::contents(text.as_bytes())?.remove(0);
+        let reads_it = |ptxas: &Ptxas| {
+            let version = parse_version(&ptxas.version);
+            version >= code.oldest_driver && Compiler::Auto.accepts(version, arch, i32::MAX)
         };
-        assemble().map_err(|error| error.downcast().unwrap_or_else(|error| AssemblyError::Failed(format!("{error:#}"))))
-    })
+        let ptxas = Ptxas::find(&Compiler::Auto, &code, arch, |wheels| Ok(Ptxas::under(&wheels.folder())))?;
+        let ptxas = ptxas.or_else(|| others().into_iter().filter_map(Ptxas::at).find(reads_it));
+        ptxas.map(|ptxas| ptxas.assemble(&code, arch)).transpose()
+    };
+    assemble().map_err(|error| error.downcast().unwrap_or_else(|error| AssemblyError::Failed(format!("{error:#}"))))
 }
 
 #[derive(Debug)]
@@ -60,7 +69,10 @@ struct Ptxas {
 
 impl Ptxas {
     fn under(root: &Path) -> Option<Ptxas> {
-        let program = Layout::of(root)?.existing("bin/ptxas").next()?;
+        Ptxas::at(Layout::of(root)?.existing("bin/ptxas").next()?)
+    }
+
+    fn at(program: PathBuf) -> Option<Ptxas> {
         let banner = String::from_utf8(Command::new(&program).arg("--version").output().ok()?.stdout).ok()?;
         let version = banner.split_once(", V")?.1.split_whitespace().next()?.to_owned();
         Some(Ptxas { program, version })

@@ -122,12 +122,16 @@ impl Compiler {
     }
 }
 
+/// The toolkit folder of `kernelproof exec` has a link of this name to the toolkit that it wraps.
+pub const WRAPPED_LINK: &str = "wrapped";
+
 /// Where a CUDA toolkit may be installed.
 pub fn installed_roots() -> Vec<PathBuf> {
     let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(env::var_os).map(PathBuf::from);
     let of_nvcc =
         which::which("nvcc").ok().and_then(|nvcc| Some(nvcc.canonicalize().ok()?.parent()?.parent()?.to_owned()));
-    named.chain(of_nvcc).chain(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from)).collect()
+    let roots = named.chain(of_nvcc).chain(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
+    roots.map(|root| fs::read_link(root.join(WRAPPED_LINK)).unwrap_or(root)).collect()
 }
 
 /// The folders that a toolkit is spread over: its root, `nvidia/*` in wheels, and `targets/*` in conda.

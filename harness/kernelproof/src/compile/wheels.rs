@@ -46,6 +46,10 @@ pub fn with_ptxas() -> impl Iterator<Item = &'static Wheels> {
 }
 
 impl Wheels {
+    pub const fn new(version: &'static str, pins: &'static str) -> Wheels {
+        Wheels { version, pins }
+    }
+
     fn name(&self) -> &str {
         self.pins.split(' ').next().unwrap_or_default()
     }

@@ -24,5 +24,5 @@ pub use failure::reported;
 pub use job::{Job, jobs};
 pub use result::{CaseResult, Reported};
 pub use schedule::Schedule;
-pub use settings::{Build, Profile, SanitizerMode, Settings, SnapshotMode, Switch};
+pub use settings::{Build, FRESH_SEED, Profile, SanitizerMode, Settings, SnapshotMode, Switch};
 pub use stages::generator;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::check::Check;
 use crate::base::coverage::Coverage;
-use crate::base::finding::{Kind, MismatchMap};
+use crate::base::finding::{Finding, Kind, MismatchMap};
 use crate::case::recipe::Recipe;
 use crate::expr::Vars;
 use crate::ledger::{Cause, Entry, Ledger, State, Status};
@@ -22,6 +22,9 @@ pub struct CaseResult {
     pub reason: Option<String>,
     /// How many ran to a verdict.
     pub examples: usize,
+    /// Only the result of `kernelproof exec` has this: how many of the user's kernel launches were checked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launches: Option<u64>,
     pub findings: Vec<Reported>,
     /// Every check that was owed, and what became of it.
     #[serde(default)]
@@ -174,4 +177,32 @@ pub struct Reported {
     /// What replays it in place of `kernelproof`, where the case has Rust functions.
     #[serde(default)]
     pub program: Option<String>,
+}
+
+impl Reported {
+    /// A finding with no example.
+    pub fn new(finding: Finding, found_by: String) -> Reported {
+        let mut lines = finding.site.stack.iter().map(ToString::to_string);
+        Reported {
+            kind: finding.kind,
+            location: lines.next(),
+            callers: lines.collect(),
+            other_location: finding.other.and_then(|other| other.stack.first().map(ToString::to_string)),
+            message: finding.message,
+            details: finding.details,
+            block: finding.site.thread.map(|(block, _)| block),
+            thread: finding.site.thread.map(|(_, thread)| thread),
+            map: finding.map,
+            found_by,
+            expected: false,
+            vars: Vars::new(),
+            recipe: Recipe::default(),
+            inputs: Vec::new(),
+            example: None,
+            shrunk_from: None,
+            steps: 0,
+            counterexample: None,
+            program: None,
+        }
+    }
 }

@@ -86,7 +86,7 @@ impl fmt::Display for Build {
 }
 
 /// Short enough to type, and exact in every JSON reader.
-static FRESH_SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()) >> 32);
+pub static FRESH_SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()) >> 32);
 
 fn pin(text: &str) -> Result<(String, Value), String> {
     let (name, value) = text.split_once('=').ok_or("expected VAR=VALUE")?;

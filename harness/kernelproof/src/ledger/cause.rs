@@ -33,6 +33,10 @@ pub enum Cause {
     Tolerance,
     /// Examples fail before they reach this check.
     Finding,
+    /// The CPU did the work of a GPU library, whose own kernels did not run.
+    RanOnCpu,
+    /// No ptxas here reads some PTX.
+    NoAssembler,
     /// The report was written before results had a ledger, and gives its reason in words only.
     Unrecorded,
 
@@ -68,6 +72,8 @@ impl Cause {
             | Cause::NoSuitableExample
             | Cause::Tolerance
             | Cause::Finding
+            | Cause::RanOnCpu
+            | Cause::NoAssembler
             | Cause::Unrecorded => State::OutOfReach(reason),
             Cause::Unsettled | Cause::Unsupported | Cause::Broken => State::Incomplete(reason),
         }

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::grouped;
-use crate::base::text::{count, join};
+use crate::base::text::{self, count, join};
 use crate::engine::CaseResult;
 use crate::ledger::{Entry, State, Status};
 
@@ -34,13 +34,22 @@ pub fn gaps(results: &[CaseResult]) -> IndexMap<String, Vec<String>> {
     gaps
 }
 
+/// How much some results checked, such as "200 examples", or "3 launches" for a command.
+pub fn amount<'r>(results: impl IntoIterator<Item = &'r CaseResult> + Clone) -> String {
+    match results.clone().into_iter().filter_map(|result| result.launches).reduce(u64::saturating_add) {
+        Some(launches) => text::launches(launches),
+        None => count(results.into_iter().map(|result| result.examples).sum::<usize>(), "example"),
+    }
+}
+
 pub fn not_done(result: &CaseResult) -> impl Iterator<Item = &Entry> {
     result.ledger.entries().iter().filter(|entry| !entry.is_done())
 }
 
 /// An entry's state, and its particulars.
-pub fn describe(entry: &Entry) -> (&'static str, String) {
+pub fn describe(result: &CaseResult, entry: &Entry) -> (&'static str, String) {
     match &entry.state {
+        State::Done { .. } if result.launches.is_some() => ("done", amount([result])),
         State::Done { examples, elements } => {
             ("done", format!("{}, up to {}", count(examples, "example"), count(elements, "element")))
         }

@@ -67,11 +67,15 @@ impl From<Exit> for ExitCode {
 
 impl Report {
     pub fn new(settings: &Settings, results: Vec<CaseResult>) -> Report {
+        Report::with_seed(settings.seed, settings.profile, results)
+    }
+
+    pub fn with_seed(seed: u64, profile: Profile, results: Vec<CaseResult>) -> Report {
         let mut report = Report {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            seed: settings.seed,
-            profile: settings.profile,
+            seed,
+            profile,
             plan: Plan::default(),
             gaps: Vec::new(),
             results,

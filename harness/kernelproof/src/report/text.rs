@@ -9,7 +9,7 @@ use crate::base::text::{count, join};
 use crate::engine::{CaseResult, Reported, Settings};
 use crate::example::vars;
 use crate::executor::Device;
-use crate::ledger::{Cause, Entry, Status};
+use crate::ledger::{Cause, Entry, State, Status};
 
 /// Says which devices are used, and the seed that repeats the run.
 pub fn heading(devices: &[Device], settings: &Settings) -> String {
@@ -26,19 +26,46 @@ pub fn heading(devices: &[Device], settings: &Settings) -> String {
     )
 }
 
-pub fn result(result: &CaseResult) -> String {
-    let word = match result.status {
+fn label(status: Status) -> &'static str {
+    match status {
         Status::Passed => "PASS",
         Status::Failed => "FAIL",
         Status::Skipped => "SKIP",
         Status::Unsupported => "UNSUPPORTED",
         Status::Error => "ERROR",
-    };
+    }
+}
+
+/// The last words of `kernelproof exec`. The findings were printed as they happened, so they are only listed here.
+pub fn command_summary(result: &CaseResult) -> String {
+    const MAX_WIDTH: usize = 200;
+    let findings = result.findings.iter().map(|finding| match &finding.location {
+        Some(location) => format!("{} at {location}", finding.kind),
+        None => format!("{}: {}", finding.kind, finding.message),
+    });
+    let reasons = result.reason.iter().flat_map(|reason| reason.lines()).map(str::to_owned);
+    // Entries with no subject are the same for every command, and the incomplete ones are among the reasons.
+    let gaps = ledger::not_done(result)
+        .filter(|entry| !entry.subject.is_empty() && !matches!(entry.state, State::Incomplete(_)))
+        .map(|entry| format!("not checked: {entry}"))
+        .map(|line| match line.char_indices().nth(MAX_WIDTH) {
+            Some((end, _)) => format!("{}... (--ledger has the rest)", &line[..end]),
+            None => line,
+        });
+    let notes = result.warnings.iter().map(|warning| format!("note: {warning}"));
+    let lines = join(findings.chain(reasons).chain(gaps).chain(notes).map(|line| format!("\n  {line}")), "");
+    let (word, checked) = (label(result.status), ledger::amount([result]));
+    let found = count(result.findings.len(), "finding");
+    inert(&format!("kernelproof: {word}: {checked} checked on {}, {found}, seed {}{lines}", result.device, result.seed))
+}
+
+pub fn result(result: &CaseResult) -> String {
+    let word = label(result.status);
     let tail = match (result.status, result.findings.is_empty()) {
         (Status::Passed, true) => {
             let compared = compared(result).map(|words| format!(", {words}")).unwrap_or_default();
             let checked = join(result.checks.iter().filter(|check| check.is_headline()), ", ");
-            format!(": {} in {:.1} s{compared}; checked: {checked}", count(result.examples, "example"), result.seconds)
+            format!(": {} in {:.1} s{compared}; checked: {checked}", ledger::amount([result]), result.seconds)
         }
         (Status::Passed, false) => ": found as expected".to_owned(),
         _ => String::new(),
@@ -72,7 +99,7 @@ pub(super) fn compared(result: &CaseResult) -> Option<String> {
 /// A result's whole ledger, an entry a line.
 pub fn ledger(result: &CaseResult) -> String {
     let line = |entry| {
-        let (state, particulars) = ledger::describe(entry);
+        let (state, particulars) = ledger::describe(result, entry);
         format!("\n  {state:<12}  {}: {}", entry.name(), particulars.lines().next().unwrap_or_default())
     };
     inert(&format!(
@@ -96,7 +123,7 @@ pub fn printable(text: &str) -> String {
     text.replace(is_unfit, "\u{fffd}")
 }
 
-fn finding(finding: &Reported) -> Vec<String> {
+pub fn finding(finding: &Reported) -> Vec<String> {
     let thread = finding
         .block
         .zip(finding.thread)

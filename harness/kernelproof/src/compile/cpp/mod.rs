@@ -18,7 +18,7 @@ use crate::base::flags;
 use crate::case::{Launcher, Source};
 use crate::example::Example;
 use build::Build;
-use nvcc::Nvcc;
+pub use nvcc::Nvcc;
 
 /// One build makes at most this many instantiations before an example needs them.
 const MAX_PLANNED_ENTRIES: usize = 64;

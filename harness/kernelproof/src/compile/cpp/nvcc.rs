@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail};
 use regex::Regex;
 use tempfile::{NamedTempFile, TempDir};
 
+use crate::base::files;
 use crate::base::flags::{self, HOST_COMPILER};
 use crate::compile::inputs::{Stamp, Trace};
 use crate::compile::toolkit::{Compiler, Layout, installed_roots, newest_for_driver, parse_version};
@@ -20,7 +21,9 @@ const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
 
 #[derive(Clone, Debug)]
 pub struct Nvcc {
-    program: PathBuf,
+    /// The toolkit's folder.
+    pub root: PathBuf,
+    pub program: PathBuf,
     /// Such as `13.0.88`.
     pub version: String,
     /// The shared CUDA runtime, under its SONAME.
@@ -54,13 +57,32 @@ impl Nvcc {
         bail!("C++ for {cause} needs an nvcc before 13, which NVIDIA's wheels lack; set CUDA_HOME to such a toolkit")
     }
 
+    /// The toolkit on this machine that builds for `arch`, or else the folder that NVIDIA's wheels will be in.
+    pub fn preferred_root(arch: u32) -> PathBuf {
+        let mut installed = installed_roots().into_iter().filter_map(|root| Nvcc::under(&root));
+        let found = installed.find(|nvcc| Compiler::Auto.accepts(parse_version(&nvcc.version), arch, i32::MAX));
+        found.map(|nvcc| nvcc.root).filter(|root| !Nvcc::is_of_wheels(root)).unwrap_or_else(|| wheels::NVCC.folder())
+    }
+
+    pub fn is_of_wheels(root: &Path) -> bool {
+        files::resolve(root).ok() == files::resolve(&wheels::NVCC.folder()).ok()
+    }
+
+    /// The nvcc under a [`Nvcc::preferred_root`], installed now if need be.
+    pub fn open(root: &Path) -> Result<Nvcc> {
+        if Nvcc::is_of_wheels(root) {
+            wheels::NVCC.install()?;
+        }
+        Nvcc::under(root).with_context(|| format!("no nvcc with a runtime under {}", root.display()))
+    }
+
     fn under(root: &Path) -> Option<Nvcc> {
         let layout = Layout::of(root)?;
         let (program, runtime) = (layout.existing("bin/nvcc").next()?, layout.library("libcudart.so.")?);
         let include = layout.existing("include/cuda_runtime_api.h").next()?.canonicalize().ok()?.parent()?.to_owned();
         let banner = String::from_utf8(Command::new(&program).arg("--version").output().ok()?.stdout).ok()?;
         let version = banner.split_once(", V")?.1.split_whitespace().next()?.to_owned();
-        Some(Nvcc { program, version, runtime, include, wheels: None })
+        Some(Nvcc { root: root.canonicalize().ok()?, program, version, runtime, include, wheels: None })
     }
 
     /// Builds a shared library in `folder`. Gives nvcc's log and a temporary folder that holds `library.so` and the

@@ -56,28 +56,13 @@ pub fn report(run: &mut CaseRun, trial: Trial, Smallest { recipe, steps, mut see
 
 /// A finding as reports store it, with nothing yet said of shrinking.
 pub fn reported(run: &CaseRun, finding: Finding, by: ExecutorId, recipe: &Recipe) -> Reported {
-    let mut lines = finding.site.stack.iter().map(ToString::to_string);
     let has_rust = run.case.launchers().any(|launcher| matches!(launcher, Launcher::Rust { .. }));
     Reported {
         expected: run.case.expect.as_ref().is_some_and(|expect| expect.is_met_by(&finding)),
-        kind: finding.kind,
-        location: lines.next(),
-        callers: lines.collect(),
-        other_location: finding.other.and_then(|other| other.stack.first().map(ToString::to_string)),
-        message: finding.message,
-        details: finding.details,
-        block: finding.site.thread.map(|(block, _)| block),
-        thread: finding.site.thread.map(|(_, thread)| thread),
-        map: finding.map,
-        found_by: run.abilities(by).name.clone(),
         vars: recipe.vars.clone(),
         recipe: recipe.clone(),
-        inputs: Vec::new(),
-        example: None,
-        shrunk_from: None,
-        steps: 0,
-        counterexample: None,
         program: std::env::current_exe().ok().filter(|_| has_rust).map(|program| shown(&program)),
+        ..Reported::new(finding, run.abilities(by).name.clone())
     }
 }
 

@@ -12,6 +12,7 @@ use crate::base::text::{count, join};
 use crate::engine::CaseResult;
 use crate::example::vars;
 use crate::ledger::Status;
+use crate::report::ledger;
 use crate::report::{Report, grouped, word};
 
 pub struct Matrix<'r> {
@@ -49,7 +50,7 @@ impl<'r> Matrix<'r> {
                 let detail = match (result.findings.first(), result.status) {
                     (Some(finding), Status::Passed) => format!("caught {}", finding.kind),
                     (Some(finding), _) => finding.kind.to_string(),
-                    (None, Status::Passed) => count(result.examples, "example"),
+                    (None, Status::Passed) => ledger::amount([result]),
                     (None, _) => String::new(),
                 };
                 let content = [tag("b").text(word(result.status)), tag("small").text(detail)];

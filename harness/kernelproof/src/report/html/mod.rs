@@ -62,10 +62,8 @@ pub fn render(report: &Report) -> String {
 
 fn header(report: &Report) -> Html {
     let counts = report.counts().map(|(status, words)| tag("span").class(format!("chip {}", word(status))).text(words));
-    let examples = |is_virtual| {
-        let results = report.results.iter().filter(|result| result.is_virtual == is_virtual);
-        count(results.map(|result| result.examples).sum::<usize>(), "example")
-    };
+    let examples =
+        |is_virtual| ledger::amount(report.results.iter().filter(move |result| result.is_virtual == is_virtual));
     let shards = report.plan.parts.iter().filter(|part| part.shard.count.get() > 1).count();
     let facts = [
         Some(format!("{} on hardware", examples(false))),
@@ -117,8 +115,8 @@ fn notes(report: &Report) -> Option<Html> {
 
 /// Each result's whole ledger, folded.
 fn ledgers(report: &Report) -> Option<Html> {
-    let row = |entry: &Entry| {
-        let (state, particulars) = ledger::describe(entry);
+    let row = |result: &CaseResult, entry: &Entry| {
+        let (state, particulars) = ledger::describe(result, entry);
         tag("tr").of([tag("th").text(entry.name()), tag("td").text(state), tag("td").text(particulars)])
     };
     let folded = |result: &CaseResult| {
@@ -131,7 +129,10 @@ fn ledgers(report: &Report) -> Option<Html> {
             count(all.len(), "check")
         );
         (!all.is_empty()).then(|| {
-            tag("details").of([tag("summary").text(title), tag("table").class("list").of(all.iter().map(row))])
+            tag("details").of([
+                tag("summary").text(title),
+                tag("table").class("list").of(all.iter().map(|entry| row(result, entry))),
+            ])
         })
     };
     let all = Vec::from_iter(report.results.iter().filter_map(folded));

@@ -54,26 +54,14 @@ fn finding(kind: Kind, found: &vgpu::Finding) -> Finding {
 }
 
 fn kind(found: &vgpu::Finding, stats: &vgpu::Stats) -> Result<Kind, Stop> {
-    use vgpu::FindingKind as Found;
-    Ok(match found.kind {
-        Found::OutOfBounds => Kind::OutOfBounds,
-        Found::Misaligned => Kind::Misaligned,
-        Found::Race => Kind::Race,
-        Found::Sync => Kind::Sync,
-        Found::Uninitialized => Kind::Uninitialized,
-        Found::Launch => Kind::Launch,
-        Found::WrongDevice => Kind::WrongDevice,
-        Found::WrongStream => Kind::WrongStream,
-        Found::NoImage => Kind::NoImage,
-        Found::Trap => Kind::Trap,
-        Found::EndlessLoop => Kind::Timeout,
-        Found::BudgetExceeded => {
+    Kind::of_virtual(found.kind).ok_or_else(|| match found.kind {
+        vgpu::FindingKind::BudgetExceeded => {
             // A grid is finite, so blocks that keep finishing will end. A host that launches again and again may not.
             let is_progressing =
                 stats.instructions_since_progress < stats.instructions / 8 && stats.launches <= MAX_LAUNCHES;
-            return Err(Stop::OutOfTime { is_progressing });
+            Stop::OutOfTime { is_progressing }
         }
-        _ => return Err(Stop::Unsupported(found.message.clone())),
+        _ => Stop::Unsupported(found.message.clone()),
     })
 }
 

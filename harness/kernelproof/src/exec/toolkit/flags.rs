@@ -1,0 +1,94 @@
+//! The flags that make a user's build fit for the virtual GPU: PTX, line information and the shared runtime.
+//!
+//! Flags are added, and the user's own stay, so the build has all the code that it would have had.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use regex::Regex;
+
+use crate::base::flags;
+
+/// Lines for the host's code. A call in tail position would leave its caller, and so the user's line, off the stack.
+const HOST_LINES: &str = "-g1";
+const KEEP_CALLERS: &str = "-fno-optimize-sibling-calls";
+
+/// Ours come first, so that the user's own `-g` overrides them.
+pub fn for_host(arguments: Vec<OsString>) -> Vec<OsString> {
+    [HOST_LINES, KEEP_CALLERS].map(OsString::from).into_iter().chain(arguments).collect()
+}
+
+/// `archs` are the architectures of the devices.
+pub fn for_nvcc(mut arguments: Vec<OsString>, archs: &[u32]) -> Vec<OsString> {
+    let given = all_flags(&arguments);
+    let has = |names: &[&str]| given.iter().any(|flag| names.contains(&flag.split('=').next().unwrap_or(flag)));
+    let mut added = vec![format!("-Xcompiler={HOST_LINES},{KEEP_CALLERS}")];
+    if !has(&["-G", "--device-debug"]) {
+        added.push("-lineinfo".into());
+    }
+    if !has(&["-cudart", "--cudart"]) {
+        added.push("-cudart=shared".into());
+    }
+    if !has(&["-ptx", "--ptx"]) {
+        added.extend(
+            targets(&given, archs).iter().map(|arch| format!("-gencode=arch=compute_{arch},code=compute_{arch}")),
+        );
+    }
+    // A cubin cannot hold PTX. A fatbin can, and every call that loads the one loads the other.
+    if let Some(phase) = arguments.iter_mut().find(|word| *word == "-cubin" || *word == "--cubin") {
+        *phase = "-fatbin".into();
+        let source = given.iter().find(|word| word.ends_with(".cu") || word.ends_with(".ptx"));
+        if let Some(source) = source.filter(|_| !has(&["-o", "--output-file"])) {
+            let name = Path::new(source).with_extension("cubin");
+            added.extend(["-o".into(), name.file_name().unwrap_or_default().display().to_string()]);
+        }
+    }
+    added.into_iter().map(OsString::from).chain(arguments).collect()
+}
+
+/// Every flag that nvcc will see, on its command line, in its variables and in files of options.
+fn all_flags(arguments: &[OsString]) -> Vec<String> {
+    let split = |text: String| shlex::split(&text).unwrap_or_default();
+    let mut words = Vec::from_iter(arguments.iter().map(|word| word.to_string_lossy().into_owned()));
+    words.extend(["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].into_iter().flat_map(env::var).flat_map(split));
+    let words = flags::normalised(&words, Path::new("."));
+    let filed = Vec::from_iter(flags::values(&words, flags::OPTIONS_FILE).flat_map(fs::read_to_string).flat_map(split));
+    [words, flags::normalised(&filed, Path::new("."))].concat()
+}
+
+/// The virtual architectures, such as `90a`, that the flags build machine code from, and perhaps keep no PTX of.
+fn targets(given: &[String], archs: &[u32]) -> BTreeSet<String> {
+    static TARGET: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(?:(?:-gencode|--generate-code)=)?(?:.*,)?-?arch=(?:compute|lto)_([0-9]+[af]?)")
+            .expect("a valid pattern")
+    });
+    let named = given.iter().filter_map(|flag| Some(TARGET.captures(flag)?[1].to_owned()));
+    let is_open = flags::values(given, flags::ARCH).any(|value| matches!(value, "native" | "all" | "all-major"));
+    named.chain(archs.iter().filter(|_| is_open).map(u32::to_string)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_way_to_ask_for_machine_code_gets_its_ptx() {
+        for (given, expected) in [
+            ("a.cu", ""),
+            ("-arch=sm_90", ""),
+            ("-gencode arch=compute_90a,code=sm_90a -gencode=arch=compute_80,code=sm_80", "80 90a"),
+            ("--generate-code=arch=compute_86,code=[sm_86]", "86"),
+            ("--generate-code code=sm_89,arch=compute_89", "89"),
+            ("--gpu-architecture compute_80 -code sm_80,sm_86", "80"),
+            ("-arch native", "75 90"),
+            ("-arch=all-major", "75 90"),
+            ("-DNOTE=arch=compute_80", ""),
+        ] {
+            let given = all_flags(&Vec::from_iter(given.split(' ').map(OsString::from)));
+            assert_eq!(Vec::from_iter(targets(&given, &[90, 75, 90])).join(" "), expected, "{given:?}");
+        }
+    }
+}
