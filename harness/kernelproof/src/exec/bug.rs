@@ -176,7 +176,7 @@ fn line(file: &str, line: u32) -> SourceLine {
 }
 
 /// The name in C++ of a PTX entry.
-pub fn kernel_name(entry: &str) -> String {
+fn kernel_name(entry: &str) -> String {
     demangle(entry).map_or(entry.to_owned(), |kernel| kernel.name)
 }
 

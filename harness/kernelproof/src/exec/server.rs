@@ -112,7 +112,6 @@ impl Shared {
             Message::Launches(launches) => session().set_launches(process, launches),
             Message::StandIn { library, name } => _ = session().stand_ins.entry(library).or_default().insert(name),
             Message::Progress { kernel, blocks_done, blocks, seconds } => {
-                let kernel = super::bug::kernel_name(&kernel);
                 let line = format!("kernelproof: `{kernel}` has run {blocks_done} of {blocks} blocks in {seconds} s");
                 tell(&text::inert(&line));
             }

@@ -129,7 +129,7 @@ fn a_waiver_covers_only_its_finding_and_is_reported_once_it_is_stale() {
     exec(&project, "", "run overrun")
         .exits(1)
         .says("the waiver of the launch finding at program.cu:18 matched nothing");
-    exec(&project, "--known bad.yaml", "run clean").exits(2).says("bad.yaml:2:20: expected a file and a line");
+    exec(&project, "--known bad.yaml", "run clean").exits(2).says("bad.yaml:2:30: expected a file and a line");
 }
 
 #[test]
