@@ -85,6 +85,8 @@ mod example;
 mod compile;
 mod generate;
 
+mod preload;
+
 mod worker;
 
 mod pool;

@@ -10,6 +10,7 @@ use crate::case::Waiver;
 use crate::engine::{FRESH_SEED, Profile};
 use crate::exec::{self, Request};
 use crate::executor::DeviceChoice;
+use crate::preload;
 use crate::report::{Exit, Outputs, Report, text};
 
 /// The leading dot keeps `kernelproof run` from taking the file for a case.
@@ -36,7 +37,7 @@ pub struct Exec {
 
 fn virtual_arch(text: &str) -> Result<u32, String> {
     match text.parse() {
-        Ok(DeviceChoice::Virtual(arch)) => Ok(arch.unwrap_or(exec::DEFAULT_ARCH)),
+        Ok(DeviceChoice::Virtual(arch)) => Ok(arch.unwrap_or(preload::DEFAULT_ARCH)),
         Ok(DeviceChoice::Arch(arch)) => Ok(arch),
         Err(problem) if text.contains("sm_") => Err(problem),
         _ => Err("exec runs on virtual devices only: expected a list such as virtual:sm_80,virtual:sm_90".into()),
@@ -70,6 +71,6 @@ pub struct Compile {
 
 impl Compile {
     pub fn run(self) -> Result<Exit> {
-        std::process::exit(exec::compile(self.toolkit, &self.compiler, self.arguments)?)
+        std::process::exit(preload::toolkit::compile(self.toolkit, &self.compiler, self.arguments)?)
     }
 }

@@ -1,17 +1,14 @@
 //! Runs any command on virtual GPUs, and gives one result for it.
 //!
-//! `environment` makes every process of the command load the virtual GPU, and `toolkit` serves the command's builds. A
+//! [`preload`] makes every process of the command load the virtual GPU, and serves the command's builds. A
 //! process that calls CUDA connects to `server`, which enters what it reports in the `session`. There `bug` puts each
 //! finding in the user's terms. Once `process` has seen the command end, `verdict` makes a ledger of the session.
 
 mod bug;
-mod environment;
 mod host_lines;
-mod paths;
 mod process;
 mod server;
 mod session;
-mod toolkit;
 mod verdict;
 
 use std::ffi::OsString;
@@ -22,16 +19,13 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use kernelproof_vgpu::session::protocol::Setup;
 
-pub use toolkit::compile;
-
 use crate::base::text::join;
 use crate::case::Waiver;
 use crate::engine::CaseResult;
+use crate::preload::toolkit::Toolkit;
+use crate::preload::{self, paths};
 use server::Server;
 use session::Session;
-use toolkit::Toolkit;
-
-pub const DEFAULT_ARCH: u32 = 90;
 
 pub struct Request {
     pub command: Vec<OsString>,
@@ -44,13 +38,13 @@ pub struct Request {
 /// An error means that the command was never tried.
 pub fn run(Request { command: words, archs, seed, waivers }: Request) -> Result<CaseResult> {
     let start = Instant::now();
-    let program = environment::loadable_program()?;
+    let program = preload::loadable_program()?;
     let toolkit = Toolkit::prepare(&program, &archs)?;
     let server = Server::start(Setup { devices: archs.clone(), seed }, Session::new(waivers, toolkit.folders()))?;
 
     let (name, arguments) = words.split_first().context("there is no command")?;
     let mut command = Command::new(name);
-    environment::set(command.args(arguments), &program, server.socket())?;
+    preload::set(command.args(arguments), &program, server.socket())?;
     toolkit.offer_to(&mut command, &program, &archs);
     let ending = process::run(command, &server);
 

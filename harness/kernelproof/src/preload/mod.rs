@@ -1,4 +1,9 @@
-//! The variables that put the virtual GPU into every process of a command.
+//! What a process needs to run on the virtual GPU: its libraries, the Python glue, and a `toolkit` for its builds.
+//!
+//! `exec` gives all three to every process of a command. The worker of a Python launcher gets the last two.
+
+pub mod paths;
+pub mod toolkit;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -11,9 +16,10 @@ use include_dir::{Dir, include_dir};
 use kernelproof_vgpu::session::protocol::SOCKET_VARIABLE;
 use object::{Object, ReadCache};
 
-use super::paths;
 use crate::base::files::cache_folder;
 use crate::compile::{hash, write_if_different};
+
+pub const DEFAULT_ARCH: u32 = 90;
 
 /// `sitecustomize.py`, and the package that it imports.
 static GLUE: Dir = include_dir!("$CARGO_MANIFEST_DIR/python/glue");
@@ -39,10 +45,14 @@ pub fn set(command: &mut Command, program: &Path, socket: &Path) -> Result<()> {
     libraries.iter().for_each(|(name, _)| append(command, "LD_PRELOAD", library_folder.join(name)));
     // A program that links AddressSanitizer would otherwise refuse to start after any preloaded library.
     prepend(command, "ASAN_OPTIONS", "verify_asan_link_order=0");
-    prepend(command, "PYTHONPATH", unpack(&python_files(&GLUE))?);
+    prepend(command, "PYTHONPATH", glue_folder()?);
     // The variable from outside names real cards. Set inside the command, it chooses among the virtual ones.
     command.env(SOCKET_VARIABLE, socket).env_remove("CUDA_VISIBLE_DEVICES");
     Ok(())
+}
+
+pub fn glue_folder() -> Result<PathBuf> {
+    unpack(&python_files(&GLUE))
 }
 
 fn python_files(folder: &'static Dir) -> Vec<(&'static Path, &'static [u8])> {

@@ -24,8 +24,7 @@ use anyhow::{Context, Result};
 
 pub use compiler::compile;
 
-use super::environment::{append, prepend};
-use super::{DEFAULT_ARCH, paths};
+use super::{DEFAULT_ARCH, append, paths, prepend};
 use crate::base::files::{self, cache_folder};
 use crate::base::text::join;
 use crate::compile::{Layout, Nvcc, WRAPPED_LINK, hash, write_if_different};

@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 
 use super::Toolkit;
 use crate::compile::{Nvcc, Wheels};
-use crate::exec::paths;
+use crate::preload::paths;
 
 /// Where the wheels of CUDA 13 put `include` and `lib`.
 const WHEEL_FOLDER: &str = "nvidia/cu13";
