@@ -6,13 +6,19 @@ use std::{env, fmt::Write, fs, path::PathBuf, process::Command};
 /// since a reference that names no version is bound to the first that is loaded.
 const LIBRARIES: &[(&str, &str)] = &[
     ("libcuda.so.1", "driver"),
-    // cudarc asks for this name.
-    ("libcuda.so", "driver"),
     ("libcudart.so.13", "runtime"),
     ("libcudart.so.12", "runtime"),
     ("libcudart.so.11.0", "runtime"),
     ("libcublas.so.13", "cublas"),
     ("libcublas.so.12", "cublas"),
+    ("libcublas.so.11", "cublas"),
+    ("libcublasLt.so.13", "cublas_lt"),
+    ("libcublasLt.so.12", "cublas_lt"),
+    ("libcublasLt.so.11", "cublas_lt"),
+    // cudarc asks for these names.
+    ("libcuda.so", "driver"),
+    ("libcublas.so", "cublas"),
+    ("libcublasLt.so", "cublas_lt"),
 ];
 
 fn main() {

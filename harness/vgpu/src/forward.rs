@@ -24,6 +24,7 @@ type Exports = (&'static str, extern "C" fn(usize) -> c_int);
 const DRIVER: Exports = (include_str!("../forward/driver.txt"), driver_call);
 const RUNTIME: Exports = (include_str!("../forward/runtime.txt"), runtime_call);
 const CUBLAS: Exports = (include_str!("../forward/cublas.txt"), cublas_call);
+const CUBLAS_LT: Exports = (include_str!("../forward/cublas_lt.txt"), cublas_lt_call);
 
 extern "C" fn driver_call(position: usize) -> c_int {
     driver::not_modelled("driver", name_at(DRIVER, position))
@@ -33,8 +34,14 @@ extern "C" fn runtime_call(position: usize) -> c_int {
     driver::not_modelled("runtime", name_at(RUNTIME, position))
 }
 
+const CUBLAS_STATUS_NOT_SUPPORTED: c_int = 15;
+
+extern "C" fn cublas_lt_call(position: usize) -> c_int {
+    driver::not_modelled("cuBLASLt", name_at(CUBLAS_LT, position));
+    CUBLAS_STATUS_NOT_SUPPORTED
+}
+
 extern "C" fn cublas_call(position: usize) -> c_int {
-    const CUBLAS_STATUS_NOT_SUPPORTED: c_int = 15;
     driver::not_modelled("cuBLAS", name_at(CUBLAS, position));
     CUBLAS_STATUS_NOT_SUPPORTED
 }
@@ -169,7 +176,8 @@ mod tests {
 
     #[test]
     fn every_entry_point_is_exported() {
-        let exports = Vec::from_iter([DRIVER, RUNTIME, CUBLAS].into_iter().flat_map(|list| list.0.split_whitespace()));
+        let exports =
+            Vec::from_iter([DRIVER, RUNTIME, CUBLAS, CUBLAS_LT].into_iter().flat_map(|list| list.0.split_whitespace()));
         let names = driver::targets().into_iter().map(|target| target.name);
         let unversioned = |name: &'static str| name.rsplit_once("__").filter(|n| !n.0.is_empty()).map_or(name, |n| n.0);
         assert_eq!(Vec::from_iter(names.filter(|name| !exports.contains(&unversioned(name)))), [""; 0]);

@@ -165,7 +165,7 @@ impl Driver {
     }
 
     /// A context's kernels may use the memory of its own device and of its peers, and the pools that it was granted.
-    fn access_rule(&self, context: Handle) -> AccessRule {
+    pub(super) fn access_rule(&self, context: Handle) -> AccessRule {
         let Context { device, ref peers, .. } = self.contexts[&context];
         let granted = self.pools.iter().filter(|(_, pool)| pool.peers.contains(&device));
         let (peers, pools) = (peers.clone(), granted.map(|(&handle, _)| handle).collect::<Vec<_>>());

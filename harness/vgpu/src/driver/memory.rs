@@ -36,6 +36,13 @@ impl Driver {
         }
     }
 
+    /// The work of all of a device's contexts.
+    pub(super) fn work_of_device(&self, device: usize) -> Clock {
+        let mut work = Clock::default();
+        self.contexts.values().filter(|context| context.device == device).for_each(|context| work.join(&context.work));
+        work
+    }
+
     /// Takes a buffer away.
     pub(super) fn release(&mut self, start: u64) {
         self.freeing.remove(&start);
@@ -129,9 +136,7 @@ fn free(unlocked: Unlocked, address: u64, origins: &[Origin]) -> Outcome {
     unlocked.wait(|driver| {
         let owner = driver.machine.memory.starting_at(address).map(|buffer| &buffer.owner);
         let device = owner.filter(|owner| owner.origin != Origin::Pool).map(|owner| owner.device);
-        let mut work = Clock::default();
-        driver.contexts.values().filter(|context| Some(context.device) == device).for_each(|c| work.join(&c.work));
-        Ok(work)
+        Ok(device.map(|device| driver.work_of_device(device)).unwrap_or_default())
     })?;
     // The work of other devices may use the buffer too.
     unlocked.run_all(Effort::Wait)?;

@@ -8,6 +8,7 @@
 mod background;
 mod context;
 mod copy;
+mod cublas;
 mod device;
 mod entry;
 mod function;
@@ -45,6 +46,7 @@ pub(crate) fn targets() -> Vec<Target> {
         operation::exports,
         reporting::exports,
         runtime::exports,
+        cublas::exports,
     ];
     files.into_iter().flat_map(|exports| exports()).collect()
 }

@@ -11,7 +11,7 @@ use std::{
 
 use kernelproof_machine::{
     FindingKind,
-    memory::{Footprint, Ranges, Use},
+    memory::{Buffer, Footprint, Ranges, Use},
 };
 
 use super::{
@@ -71,7 +71,9 @@ impl View {
 pub(super) fn begin(unlocked: Unlocked, stream: Handle, name: &str) -> Outcome<Handle> {
     let handle = unlocked.with(|driver| {
         let (stream, handle) = (driver.stream(stream)?.0, driver.new_handle());
-        driver.operations.insert(handle, Operation { stream, name: name.into(), footprints: BTreeMap::new() });
+        driver
+            .operations
+            .insert(handle, Operation { stream, name: name.into(), footprints: BTreeMap::new(), is_awaited: false });
         Ok(handle)
     })?;
     // Were the work of other streams left queued, a missing wait would show as stale or unwritten data besides. The
@@ -86,25 +88,34 @@ pub(super) fn begin(unlocked: Unlocked, stream: Handle, name: &str) -> Outcome<H
 /// Runs what the operation comes after. That is no wait by the host, since a kernel in its place would be queued.
 fn catch_up(unlocked: Unlocked, handle: Handle) -> Outcome {
     let order = unlocked.with(|driver| {
-        let stream = driver.operations.get(&handle).ok_or(Status::INVALID_HANDLE)?.stream;
+        let stream = driver.operation(handle)?.stream;
         driver.stream_order(stream)
     })?;
     unlocked.run(&order, Effort::Wait).map(drop)
 }
 
+/// The buffer that a view lies in, or a finding. `whose` follows words such as "4-byte read" in its message.
+pub(super) fn locate<'a>(driver: &'a mut Driver, view: &View, how: Use, whose: &str) -> Outcome<&'a Buffer> {
+    let (memory, span) = (&driver.machine.memory, view.span());
+    if memory.containing(view.address).is_none_or(|buffer| span > buffer.extent().end - view.address) {
+        let message = format!("{span}-byte {} {whose} {}", how.noun(), memory.describe(view.address, span));
+        return Err(driver.refuse(Status::ILLEGAL_ADDRESS, FindingKind::OutOfBounds, message));
+    }
+    driver.machine.memory.containing(view.address).ok_or(Status::ILLEGAL_ADDRESS)
+}
+
+impl Driver {
+    fn operation(&mut self, handle: Handle) -> Outcome<&mut Operation> {
+        self.operations.get_mut(&handle).ok_or(Status::INVALID_HANDLE)
+    }
+}
+
 /// Checks a view's bounds, adds it to the footprint, and gives its bytes.
 fn access(driver: &mut Driver, handle: Handle, view: &View, how: Use) -> Outcome<Ranges> {
     driver.healthy()?;
-    let (operation, span) = (driver.operations.get_mut(&handle).ok_or(Status::INVALID_HANDLE)?, view.span());
-    let memory = &driver.machine.memory;
-    let Some(buffer) = memory.containing(view.address).filter(|buffer| span <= buffer.extent().end - view.address)
-    else {
-        let message =
-            format!("{span}-byte {} by {} {}", how.noun(), operation.name, memory.describe(view.address, span));
-        return Err(driver.refuse(Status::ILLEGAL_ADDRESS, FindingKind::OutOfBounds, message));
-    };
-    let runs = view.runs();
-    operation.footprints.entry(buffer.extent().start).or_default().add(&Footprint::of(how, runs.clone()));
+    let whose = format!("by {}", driver.operation(handle)?.name);
+    let (start, runs) = (locate(driver, view, how, &whose)?.extent().start, view.runs());
+    driver.operation(handle)?.footprints.entry(start).or_default().add(&Footprint::of(how, runs.clone()));
     Ok(runs)
 }
 
@@ -163,18 +174,24 @@ pub(super) fn write(unlocked: Unlocked, handle: Handle, view: &View, host: &[u8]
     })
 }
 
+/// Makes the host wait for the operation when it ends.
+pub(super) fn wait_at_end(unlocked: Unlocked, handle: Handle) -> Outcome {
+    unlocked.with(|driver| driver.operation(handle).map(|operation| operation.is_awaited = true))
+}
+
 /// The operation takes its place in the stream only now, after any allocations that it has made for its results.
 pub(super) fn end(unlocked: Unlocked, handle: Handle) -> Outcome {
     let caught_up = catch_up(unlocked, handle);
     let operation = unlocked.with(|driver| driver.operations.remove(&handle).ok_or(Status::INVALID_HANDLE))?;
     caught_up?;
-    unlocked.submit(|driver| {
+    let completion = unlocked.submit(|driver| {
         let work = driver.next_work(operation.stream, &operation.name)?;
         driver.record_use(&work, Act::Access, operation.footprints.into_iter().collect());
         driver.attribute_findings(&work);
         driver.refusals.note_accepted_work();
-        Ok(())
-    })
+        Ok(work.completion())
+    })?;
+    if operation.is_awaited { unlocked.wait(|_| Ok(completion)) } else { Ok(()) }
 }
 
 /// A [`View`], as the Python glue passes it.

@@ -12,7 +12,7 @@ use kernelproof_machine::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{function::Function, handle::Handle, status::Status};
+use super::{cublas, function::Function, handle::Handle, status::Status};
 use crate::{
     clock::{Clock, Work},
     config::{Config, InstallError},
@@ -159,6 +159,8 @@ pub(crate) struct Operation {
     pub name: String,
     /// By the buffer's start.
     pub footprints: BTreeMap<u64, Footprint>,
+    /// Whether the host waits for it, as it does for a result in its own memory.
+    pub is_awaited: bool,
 }
 
 pub(crate) struct LoadedModule {
@@ -190,6 +192,7 @@ pub(crate) struct Driver {
     /// A device's default pool has the handle of its primary context.
     pub pools: FxHashMap<Handle, Pool>,
     pub operations: FxHashMap<Handle, Operation>,
+    pub cublas: cublas::Objects,
     last_handle: Handle,
     pub queue: Queue<Task>,
     pub checker: StreamChecker,
@@ -252,6 +255,7 @@ impl Driver {
             streams: FxHashMap::default(),
             events: FxHashMap::default(),
             operations: FxHashMap::default(),
+            cublas: cublas::Objects::default(),
             last_handle,
             queue: Queue::default(),
             checker: StreamChecker::default(),

@@ -52,6 +52,7 @@ errors! {
     101 INVALID_DEVICE c"invalid device ordinal",
     200 INVALID_IMAGE c"device kernel image is invalid",
     201 INVALID_CONTEXT c"invalid device context",
+    205 MAP_FAILED c"mapping of buffer object failed",
     209 NO_BINARY_FOR_GPU c"no kernel image is available for execution on the device",
     215 UNSUPPORTED_LIMIT c"limit is not supported on this architecture",
     218 INVALID_PTX c"a PTX JIT compilation failed",
