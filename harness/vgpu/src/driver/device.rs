@@ -3,7 +3,8 @@
 use std::ffi::{c_char, c_int};
 
 use super::{
-    entry::{Out, exports},
+    entry::{Out, Unlocked, exports},
+    handle::Handle,
     state::{Device, Driver},
     status::{Outcome, Status},
 };
@@ -102,6 +103,11 @@ pub(super) fn exports() -> Vec<Target> {
         cuDeviceCanAccessPeer | cudaDeviceCanAccessPeer => |d: &mut Driver, out: Out<c_int>, ours, theirs| {
             d.device(ours).and(d.device(theirs)).and_then(|_| out.set((ours != theirs).into()))
         },
+        // The virtual GPU explains errors in its findings, so the driver's log stays empty.
+        cuLogsRegisterCallback | cudaLogsRegisterCallback => |d: &mut Driver, _: usize, _: usize, out: Out<Handle>| {
+            out.offer(d.new_handle())
+        },
+        cuLogsUnregisterCallback | cudaLogsUnregisterCallback => |_: Unlocked| Ok(()),
         cuProfilerStart | cuProfilerStop | cudaProfilerStart | cudaProfilerStop => |d: &mut Driver| d.context().map(drop),
     }
 }

@@ -4,7 +4,7 @@ use half::{bf16, f16};
 use kernelproof_vgpu::{self as vgpu, FindingKind};
 
 use crate::{
-    exports::{Runtime, download, get, ok, status, upload},
+    exports::{Runtime, assert_holds, download, get, ok, status, upload},
     support::{assert_one, launch},
 };
 
@@ -28,31 +28,31 @@ fn every_form_of_gemm_gives_the_product() {
     let (a, b, c, one, zero) = (upload(&A), upload(&B), upload(&[1_f32; 8]), &1_f32, &0_f32);
     assert_eq!((sgemm(handle, a, b, 2.0, c), download(c)), (0, AB.map(|x| x + 2.0)));
     ok!(cublasSgemm_v2_64(handle, 1, 2, 2_i64, 2_i64, 3_i64, &2_f32, b, 3_i64, a, 3_i64, zero, c, 2_i64));
-    assert_eq!(download(c), [116_f32, 128.0, 278.0, 308.0]);
+    assert_holds(c, [116_f32, 128.0, 278.0, 308.0]);
 
     // Each column of `B` is a matrix of the batch, and the results are stored backwards.
     ok!(cublasSgemmStridedBatched(handle, 0, 0, 2, 1, 3, one, a, 3, 0_i64, b, 3, 3_i64, zero, c + 8, 2, -2_i64, 2));
-    assert_eq!(download(c), [64_f32, 154.0, 58.0, 139.0]);
+    assert_holds(c, [64_f32, 154.0, 58.0, 139.0]);
     let [each_a, each_b, each_c] = [[a, a], [b, b + 12], [c, c + 8]].map(|pointers| upload(&pointers));
     ok!(cublasGemmBatchedEx(handle, 0, 0, 2, 1, 3, one, each_a, 0, 3, each_b, 0, 3, zero, each_c, 0, 2, 2, 77, -1));
-    assert_eq!(download(c), AB);
+    assert_holds(c, AB);
 
     let (a16, b16) = (upload(&A.map(bf16::from_f32)), upload(&B.map(bf16::from_f32)));
     ok!(cublasSgemmEx(handle, 0, 0, 2, 2, 3, one, a16, 14, 3, b16, 14, 3, zero, c, 14, 2));
-    assert_eq!(download(c), AB.map(bf16::from_f32));
+    assert_holds(c, AB.map(bf16::from_f32));
     let bytes = upload(&[-128_i8, 127, 3, 4]);
     ok!(cublasGemmEx(handle, 1, 0, 1, 1, 4, &2, bytes, 3, 4, bytes, 3, 4, &0, c, 10, 1, 72, -1));
-    assert_eq!(download(c), [2 * (16384 + 16129 + 9 + 16)]);
+    assert_holds(c, [2 * (16384 + 16129 + 9 + 16)]);
     // i (1 - 2i) (3 + 4i), since the first is conjugated.
     let z = upload(&[1_f64, 2.0, 3.0, 4.0]);
     ok!(cublasZgemm_v2(handle, 2, 0, 1, 1, 1, &[0_f64, 1.0], z, 1, z + 16, 1, &[0_f64; 2], c, 1));
-    assert_eq!(download(c), [2_f64, 11.0]);
+    assert_holds(c, [2_f64, 11.0]);
 
     // The sum of 32 squares of 100 overflows in half precision, though the scaled result would not.
     let (hundreds, small) = (upload(&[f16::from_f32(100.0); 32]), 1.0 / 1024_f32);
     ok!(cublasHgemm(handle, 1, 0, 1, 1, 32, &f16::from_f32(small), hundreds, 32, hundreds, 32, &f16::ZERO, c, 1));
     ok!(cublasGemmEx(handle, 1, 0, 1, 1, 32, &small, hundreds, 2, 32, hundreds, 2, 32, zero, c + 2, 2, 1, 68, -1));
-    assert_eq!(download(c), [f16::INFINITY, f16::from_f32(312.5)]);
+    assert_holds(c, [f16::INFINITY, f16::from_f32(312.5)]);
 
     assert_eq!(status!(cublasSgemm_v2(handle, 0, 0, 2, 2, 3, one, a, 1, b, 3, zero, c, 2)), INVALID_VALUE);
     assert_eq!(status!(cublasSgemm_v2(handle, 0, 0, -1, 2, 3, one, a, 3, b, 3, zero, c, 2)), INVALID_VALUE);
@@ -71,19 +71,19 @@ fn routines_on_vectors_follow_increments_and_the_pointer_mode() {
     ok!(cublasSaxpy_v2(handle, 2, &2_f32, x, 2, y, -1));
     ok!(cublasSscal_v2(handle, 2, &0.5_f32, y, 1));
     ok!(cublasScopy_v2(handle, 2, y, -1, y + 8, 1));
-    assert_eq!(download(y), [4_f32, 3.0, 3.0, 4.0]);
+    assert_holds(y, [4_f32, 3.0, 3.0, 4.0]);
     ok!(cublasSdot_v2(handle, 2, x, 2, y, 1, &raw mut result));
     assert_eq!(result, 24.0);
     ok!(cublasSetPointerMode_v2(handle, 1));
     ok!(cublasSnrm2_v2(handle, 2, x, 2, y));
     ok!(cublasSasum_v2(handle, 2, x, 2, y + 4));
     ok!(cublasSscal_v2(handle, 1, y, y + 8, 1));
-    assert_eq!(download(y), [5_f32, 7.0, 15.0]);
+    assert_holds(y, [5_f32, 7.0, 15.0]);
     ok!(cublasSetPointerMode_v2(handle, 0));
 
     let (a, mut host) = (upload(&A), [0_f32; 6]);
     ok!(cublasSgemv_v2(handle, 1, 2, 3, &1_f32, a, 3, x, 2, &0_f32, y, 1));
-    assert_eq!(download(y), [19_f32, 26.0, 33.0]);
+    assert_holds(y, [19_f32, 26.0, 33.0]);
     ok!(cublasSgeam(handle, 1, 0, 3, 2, &1_f32, a, 3, &0_f32, NULL, 3, y, 3));
     ok!(cublasGetMatrix(2, 2, 4, y, 3, host.as_mut_ptr(), 4));
     assert_eq!(host, [1.0, 2.0, 0.0, 0.0, 4.0, 5.0]);
@@ -150,7 +150,7 @@ fn the_light_library_multiplies_with_a_bias_and_an_activation() {
     };
     assert_eq!((run(1), download(d)), (0, AB));
     assert_eq!((run(6), download(d)), (0, [0_f32, 140.0, 5.0, 155.0]));
-    assert_eq!((run(36), download(d)), (0, [-0.158808_f32]));
+    assert_eq!((run(36), download(d)), (0, [-0.15880801_f32]));
     assert_eq!((vgpu::take_findings(), run(256)), (vec![], NOT_SUPPORTED));
     assert_one(&vgpu::take_findings(), FindingKind::Unsupported, "epilogue 256 in cuBLASLt");
 }

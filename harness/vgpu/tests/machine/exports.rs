@@ -59,6 +59,11 @@ pub fn download<T: Copy + Default, const N: usize>(address: u64) -> [T; N] {
     values
 }
 
+#[track_caller]
+pub fn assert_holds<T: Copy + Default + PartialEq + std::fmt::Debug, const N: usize>(address: u64, expected: [T; N]) {
+    assert_eq!(download::<T, N>(address), expected);
+}
+
 /// Frees all that the test has made through the runtime, when the test ends.
 pub struct Runtime(pub crate::support::Gpu);
 
