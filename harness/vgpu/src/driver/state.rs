@@ -312,6 +312,6 @@ mod tests {
         assert_eq!(visible(Some("2,0")), [90, 75]);
         assert_eq!(visible(Some("0,2,-1,1")), [75, 90]);
         assert_eq!(visible(Some("GPU-6b65726e-656c-7072-6f6f-660000000001")), [80]);
-        assert_eq!([visible(Some("")), visible(Some("3")), visible(Some("GPU-6b65"))], [[]; 3]);
+        assert_eq!([visible(Some("")), visible(Some("3")), visible(Some("GPU-6b65"))], [[0_u32; 0]; 3]);
     }
 }
