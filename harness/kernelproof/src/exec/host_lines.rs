@@ -3,8 +3,9 @@
 //! An object is read only once a finding names it, and only if it has line information.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::path::Path;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use addr2line::Context;
 use addr2line::gimli::{self, Dwarf, DwarfSections, EndianSlice, LittleEndian};
@@ -23,6 +24,8 @@ struct Call {
 #[derive(Default)]
 pub struct HostLines {
     known: HashMap<Frame, Vec<Call>>,
+    /// When each object that has been read was last changed. A command may build `a.out` again and again.
+    versions: HashMap<PathBuf, Option<SystemTime>>,
 }
 
 impl HostLines {
@@ -31,13 +34,17 @@ impl HostLines {
         // Beyond the interpreter lies nothing that Python's own line does not say better.
         let stack = &stack[..stack.iter().position(|frame| is_python(&frame.object)).unwrap_or(stack.len())];
         for frame in stack {
+            let version = fs::metadata(&frame.object).and_then(|status| status.modified()).ok();
+            if self.versions.insert(frame.object.clone(), version) != Some(version) {
+                self.known.retain(|known, _| known.object != frame.object);
+            }
             if !self.known.contains_key(frame) {
                 let of_object = Vec::from_iter(stack.iter().filter(|other| other.object == frame.object).cloned());
                 let mut calls = look_up(&frame.object, &of_object).unwrap_or_default().into_iter();
                 self.known.extend(of_object.into_iter().map(|frame| (frame, calls.next().unwrap_or_default())));
             }
         }
-        let calls = Vec::from_iter(stack.iter().flat_map(|frame| &self.known[frame]));
+        let calls = Vec::from_iter(stack.iter().filter_map(|frame| self.known.get(frame)).flatten());
         // `kernel<<<...>>>()` calls a host function of the kernel's name, whose line is the kernel's definition, and that
         // function calls the stub.
         let after_stubs =

@@ -21,7 +21,7 @@ pub fn conclude(result: &mut CaseResult, session: Session, ending: &Ending) {
 
     let checked = match (launches, &ending.status) {
         (_, Err(problem)) => Cause::Broken.because(problem),
-        (0, _) => Cause::Broken.because("no kernel ran on the virtual GPU, so nothing was checked"),
+        (0, _) => Cause::Broken.because("no kernel ran to its end on the virtual GPU, so nothing was checked"),
         _ => State::Done { examples: launches as usize, elements: 0 },
     };
     let checks = Check::OF_VIRTUAL_GPU.into_iter().chain([Check::Stream]);
@@ -61,8 +61,9 @@ fn gaps(session: &Session, ending: &Ending, has_failed: bool) -> Vec<Entry> {
             let message = format!("{name} outlived the command with CUDA in use; make the command wait for it");
             add(format!("the rest of {name}"), Cause::Broken, message);
         } else if process.launches.pending > 0 {
-            let cause = if has_failed { Cause::Finding } else { Cause::Broken };
-            add(format!("the last work of {name}"), cause, format!("{name} ended with {pending} still to run"));
+            // Only the message of an incomplete entry becomes the result's reason, so that one must name the process.
+            let (cause, who) = if has_failed { (Cause::Finding, "it") } else { (Cause::Broken, name.as_str()) };
+            add(format!("the last work of {name}"), cause, format!("{who} ended with {pending} still to run"));
         }
     }
     let idle = ending.left_running.iter().filter(|name| session.processes.iter().all(|process| process.name != **name));

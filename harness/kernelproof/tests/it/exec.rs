@@ -123,12 +123,14 @@ fn each_bug_is_told_once_with_its_lines_on_the_device_and_the_host() {
 fn a_waiver_covers_only_its_finding_and_is_reported_once_it_is_stale() {
     let waivers = "waive:\n  - {kind: launch, location: 'program.cu:18', reason: it is a probe}\n";
     let project = project(&[(".kernelproof-known.yaml", waivers), ("bad.yaml", &waivers.replace(":18", ""))]);
+    project.write("fault.yaml", &waivers.replace("launch", "out-of-bounds").replace(":18", ":17"));
     exec(&project, "", "run refused")
         .exits(0)
         .says("the launch finding at program.cu:18: it is waived (it is a probe)");
     exec(&project, "", "run overrun")
         .exits(1)
         .says("the waiver of the launch finding at program.cu:18 matched nothing");
+    exec(&project, "--known fault.yaml", "run overrun").exits(0).says("finding at program.cu:17: it is waived");
     exec(&project, "--known bad.yaml", "run clean").exits(2).says("bad.yaml:2:30: expected a file and a line");
 }
 

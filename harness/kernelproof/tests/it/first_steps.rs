@@ -18,7 +18,7 @@ pub fn follow(project: &Project, page: &str) {
             project.write(file, body);
         }
         for (command, shown) in body.split("$ kernelproof ").skip(1).map(|part| part.split_once('\n').unwrap()) {
-            let ran = finish(project.command().args(command.split(' ')).env("KERNELPROOF_SEED", "1"));
+            let ran = finish(project.command().args(shlex::split(command).unwrap()).env("KERNELPROOF_SEED", "1"));
             let ran = shown.lines().fold(ran, |ran, line| ran.says(line));
             assert!(ran.code == i32::from(ran.text.contains("FAIL")), "{}", ran.text);
             commands += 1;
@@ -35,6 +35,11 @@ fn the_walk_through_is_true() {
 #[test]
 fn the_ledgers_page_is_true() {
     follow(&Project::new(&[]), "ledger.md");
+}
+
+#[test]
+fn the_page_of_exec_is_true() {
+    follow(&Project::new(&[]), "exec.md");
 }
 
 #[test]
