@@ -41,7 +41,7 @@ pub use arch::{Arch, Limits, ParseArchError};
 pub use coverage::{Coverage, FileCoverage, Tally};
 pub use finding::{Bytes, Fault, Finding, FindingKind, Findings, Site, SourceLine};
 pub use launch::{AccessRule, Geometry, LaunchRequest};
-pub use machine::{Effects, FinishedJob, Job, LoadError, Machine};
+pub use machine::{Effects, FinishedJob, Job, LoadError, Machine, Managed};
 pub use overlap::InFlight;
 pub use program::{Kernel, Module, Param, plain_name};
 pub use settings::{Settings, Stats};

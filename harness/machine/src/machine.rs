@@ -50,6 +50,20 @@ pub enum LoadError {
     OutOfMemory(#[from] OutOfMemory),
 }
 
+/// The managed variables of a program. Each exists once, on however many devices the program is loaded.
+#[derive(Clone)]
+pub struct Managed {
+    parent: usize,
+    pub addresses: FxHashMap<String, u64>,
+}
+
+impl Managed {
+    /// None yet. They will belong to `parent`.
+    pub fn new(parent: usize) -> Managed {
+        Managed { parent, addresses: FxHashMap::default() }
+    }
+}
+
 /// A launch that is ready to run, and needs nothing more of its machine.
 pub struct Job(Launch);
 
@@ -111,9 +125,31 @@ impl Machine {
     /// Parses a module, and allocates and initialises its variables on a device. They belong to `parent`, so
     /// [`Memory::free_children_of`] frees them.
     pub fn load(&mut self, ptx: &str, device: usize, parent: usize) -> Result<Module, LoadError> {
-        let mut module = Module::parse(ptx)?;
+        self.load_sharing(ptx, device, parent, &mut Managed::new(parent))
+    }
+
+    /// Like [`Machine::load`], but the module's managed variables are those of `managed`, which gains any that it lacks.
+    pub fn load_sharing(
+        &mut self,
+        ptx: &str,
+        device: usize,
+        parent: usize,
+        managed: &mut Managed,
+    ) -> Result<Module, LoadError> {
+        let (mut module, earlier) = (Module::parse(ptx)?, managed.addresses.clone());
         let (mut addresses, mut constants) = (FxHashMap::default(), 0);
         for (variable, bytes) in module.globals() {
+            if variable.is_managed {
+                if !earlier.contains_key(&variable.name) {
+                    let (origin, parent) = (Origin::ManagedVariable, managed.parent);
+                    let owner = Owner { origin, parent, ..Owner::named(&plain_name(&variable.name), device) };
+                    managed
+                        .addresses
+                        .insert(variable.name.clone(), self.memory.allocate_on_host(owner, bytes as usize)?);
+                }
+                addresses.insert(variable.name.clone(), managed.addresses[&variable.name]);
+                continue;
+            }
             let origin = if variable.space == Space::Const { Origin::Constant } else { Origin::Variable };
             let owner = Owner { origin, parent, ..Owner::named(&plain_name(&variable.name), device) };
             // PTX may keep the address of a constant in 32 bits, so those alone must tell constants apart.
@@ -123,7 +159,7 @@ impl Machine {
             addresses.insert(variable.name.clone(), start);
         }
         module.addresses = addresses;
-        for (variable, _) in module.globals() {
+        for (variable, _) in module.globals().filter(|(variable, _)| !earlier.contains_key(&variable.name)) {
             let start = module.addresses[&variable.name];
             let bytes = module.initial_bytes(variable).map_err(LoadError::Unsupported)?;
             if !bytes.is_empty() {

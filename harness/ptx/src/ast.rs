@@ -46,6 +46,8 @@ pub struct Variable {
     pub name: String,
     pub linkage: Linkage,
     pub space: Space,
+    /// Whether it has `.attribute(.managed)`, so that the host can reach it.
+    pub is_managed: bool,
     /// Such as `b8`, `f32`, `pred` or `texref`.
     pub ty: String,
     /// 1, or the `n` of `.vn`.

@@ -1,6 +1,6 @@
 //! Splits the text into tokens, and holds the parser's place among them.
 
-use crate::{Error, MAX_NESTING, Number};
+use crate::{Error, MAX_NESTING, Number, link::Renaming};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
@@ -27,6 +27,7 @@ pub(crate) struct Cursor<'a> {
     start: usize,
     end: usize,
     depth: usize,
+    renaming: &'a Renaming,
 }
 
 fn is_name_byte(byte: u8) -> bool {
@@ -73,8 +74,8 @@ fn literal(text: &str) -> Option<Number> {
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(text: &'a str) -> Result<Self> {
-        let mut cursor = Cursor { text, token: Token::End, line: 1, start: 0, end: 0, depth: 0 };
+    pub fn new(text: &'a str, renaming: &'a Renaming) -> Result<Self> {
+        let mut cursor = Cursor { text, token: Token::End, line: 1, start: 0, end: 0, depth: 0, renaming };
         cursor.advance()?;
         Ok(cursor)
     }
@@ -172,7 +173,17 @@ impl<'a> Cursor<'a> {
     pub fn name(&mut self) -> Result<String> {
         let Token::Word(word) = self.token else { return self.expected("a name") };
         self.advance()?;
-        Ok(word.to_owned())
+        Ok(self.renamed(word))
+    }
+
+    /// What a name of this module is called among those that it is linked with.
+    pub fn renamed(&self, name: &str) -> String {
+        self.renaming.names.get(name).map_or(name, String::as_str).to_owned()
+    }
+
+    /// The same for the number of a file, which is next.
+    pub fn file(&mut self) -> Result<u32> {
+        Ok(self.count::<u32>()?.saturating_add(self.renaming.first_file))
     }
 
     pub fn string(&mut self) -> Result<String> {

@@ -55,7 +55,7 @@ impl Cursor<'_> {
         if self.eat_token(Token::Directive("address_size"))? {
             module.address_size = self.count()?;
         } else if self.eat_token(Token::Directive("file"))? {
-            module.files.insert(self.count()?, unescape(&self.string()?));
+            module.files.insert(self.file()?, unescape(&self.string()?));
             // A timestamp and a size may follow.
             while self.eat(',')? {
                 self.count::<u64>()?;
@@ -96,17 +96,21 @@ impl Cursor<'_> {
         Ok(found)
     }
 
-    /// Steps over `.attribute(.managed)` or `.attribute(.unified(1, 2))` if it is next.
-    fn attribute(&mut self) -> Result<bool> {
-        let found = self.eat_token(Token::Directive("attribute"))?;
-        if found {
-            self.expect('(')?;
-            self.list(')', |cursor| {
-                cursor.advance()?;
-                if cursor.eat('(')? { cursor.skip_past(')') } else { Ok(()) }
-            })?;
+    /// Steps over `.attribute(.managed)` or `.attribute(.unified(1, 2))` if it is next, and says whether it is the first.
+    fn attribute(&mut self) -> Result<Option<bool>> {
+        if !self.eat_token(Token::Directive("attribute"))? {
+            return Ok(None);
         }
-        Ok(found)
+        self.expect('(')?;
+        let are_managed = self.list(')', |cursor| {
+            let is_managed = cursor.token == Token::Directive("managed");
+            cursor.advance()?;
+            if cursor.eat('(')? {
+                cursor.skip_past(')')?;
+            }
+            Ok(is_managed)
+        })?;
+        Ok(Some(are_managed.contains(&true)))
     }
 
     pub fn linkage(&mut self) -> Result<Linkage> {
@@ -215,9 +219,10 @@ impl Cursor<'_> {
         if space == Space::Const && self.eat('[')? {
             self.skip_past(']')?;
         }
-        let (mut ty, mut vector, mut of_pointee) = (None, 1, false);
+        let (mut ty, mut vector, mut of_pointee, mut is_managed) = (None, 1, false, false);
         while let Token::Directive(word) = self.token {
-            if self.attribute()? {
+            if let Some(says_managed) = self.attribute()? {
+                is_managed |= says_managed;
                 continue;
             }
             if let Some(bytes) = self.alignment()? {
@@ -238,7 +243,19 @@ impl Cursor<'_> {
         }
         let Some(ty) = ty else { return self.expected("a type") };
         let (name, dims) = Default::default();
-        Ok(Variable { name, linkage, space, ty, vector, align, count: None, dims, init: None, line: self.line })
+        Ok(Variable {
+            name,
+            linkage,
+            space,
+            is_managed,
+            ty,
+            vector,
+            align,
+            count: None,
+            dims,
+            init: None,
+            line: self.line,
+        })
     }
 
     /// A variable's name and everything after it.

@@ -13,9 +13,13 @@ mod ast;
 mod constants;
 mod cursor;
 mod declarations;
+mod link;
 mod statements;
 
 pub use ast::*;
+pub use link::{is_linked, link};
+
+use link::Renaming;
 
 /// The deepest nesting of scopes, operands and initialisers that [`parse`] accepts.
 pub const MAX_NESTING: usize = 64;
@@ -32,16 +36,17 @@ pub struct Error {
 }
 
 /// Parses a module, in time linear in the length of `text`. A NUL ends the text, as it does for the driver.
+/// The modules of a text that [`link`] made become one.
 pub fn parse(text: &str) -> Result<Module, Error> {
-    cursor_at_start(text)?.module()
+    if is_linked(text) { link::parse(text) } else { cursor_at_start(text, &Renaming::default())?.module() }
 }
 
 /// Parses only the `.version` and `.target` with which a module starts.
 pub fn parse_header(text: &str) -> Result<Module, Error> {
-    cursor_at_start(text)?.header()
+    cursor_at_start(text, &Renaming::default())?.header()
 }
 
-fn cursor_at_start(text: &str) -> Result<cursor::Cursor<'_>, Error> {
+fn cursor_at_start<'a>(text: &'a str, renaming: &'a Renaming) -> Result<cursor::Cursor<'a>, Error> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    cursor::Cursor::new(text.split_once('\0').map_or(text, |(before, _)| before))
+    cursor::Cursor::new(text.split_once('\0').map_or(text, |(before, _)| before), renaming)
 }

@@ -48,7 +48,7 @@ impl Cursor<'_> {
     }
 
     fn position(&mut self) -> Result<Position> {
-        Ok(Position { file: self.count()?, line: self.count()?, column: self.count()? })
+        Ok(Position { file: self.file()?, line: self.count()?, column: self.count()? })
     }
 
     fn label_or_instruction(&mut self) -> Result<Statement> {
@@ -60,7 +60,7 @@ impl Cursor<'_> {
         let Token::Word(word) = self.token else { return self.expected("an instruction or `}`") };
         self.advance()?;
         if guard.is_none() && self.eat(':')? {
-            return self.labelled(word.to_owned());
+            return self.labelled(self.renamed(word));
         }
         let mut words = word.split('.').map(str::to_owned);
         let opcode = words.next().unwrap_or_default();

@@ -32,6 +32,14 @@ pub enum Origin {
     Variable,
     /// A module's `.const` variable.
     Constant,
+    /// A module's `.global` variable in managed memory.
+    ManagedVariable,
+}
+
+impl Origin {
+    pub fn is_managed(self) -> bool {
+        matches!(self, Origin::Managed | Origin::ManagedVariable)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

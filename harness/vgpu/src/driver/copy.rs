@@ -113,7 +113,7 @@ impl Side {
             Some(buffer) if self.bytes(shape) <= buffer.extent().end - self.address => {
                 let kind = match buffer.owner.origin {
                     Origin::Pinned => Kind::Pinned,
-                    Origin::Managed => Kind::Managed,
+                    origin if origin.is_managed() => Kind::Managed,
                     _ => Kind::Device,
                 };
                 (kind, Some(buffer.extent().start), buffer.owner.name.as_str())

@@ -1,6 +1,6 @@
 //! A kernel as the driver hands it out, and the limits that a launch of it must keep to.
 
-use std::sync::Arc;
+use std::{ffi::CStr, sync::Arc};
 
 use kernelproof_machine::{Arch, Kernel, Limits};
 
@@ -15,6 +15,9 @@ const PARTITIONS: u32 = 4;
 #[derive(Clone)]
 pub(crate) struct Function {
     pub context: Handle,
+    pub module: Handle,
+    /// Its name in the module.
+    pub symbol: Arc<CStr>,
     pub kernel: Arc<Kernel>,
     /// How a message refers to it.
     pub name: Arc<str>,

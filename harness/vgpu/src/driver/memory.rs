@@ -190,7 +190,7 @@ fn pointer_attribute(driver: &mut Driver, out: Out<u8>, attribute: u32, address:
         3 => (value(&|_| address), 8),
         4 => (value(&|buffer| if buffer.store.is_on_host() { address } else { 0 }), 8),
         7 | 11 => (value(&|buffer| buffer.extent().start), 8), // an identifier, and the start
-        8 => (value(&|buffer| (buffer.owner.origin == Origin::Managed).into()), 4),
+        8 => (value(&|buffer| buffer.owner.origin.is_managed().into()), 4),
         9 => (value(&|buffer| buffer.owner.device as u64), 4),
         12 => (value(&Buffer::bytes), 8),
         _ => return Err(driver.unsupported(&format!("pointer attribute {attribute}"))),

@@ -5,7 +5,9 @@
 //! The few C structures here hold integers where `cuda.h` has enumerations, since a caller may pass any value. The
 //! tests fill them in through cudarc's bindings, which holds their layouts to the header's.
 
+mod attributes;
 mod background;
+mod code;
 mod context;
 mod copy;
 mod cublas;
@@ -14,6 +16,8 @@ mod entry;
 mod function;
 mod handle;
 mod launch;
+mod library;
+mod link;
 mod lookup;
 mod memory;
 mod module;
@@ -37,6 +41,9 @@ pub(crate) fn targets() -> Vec<Target> {
         device::exports,
         context::exports,
         module::exports,
+        attributes::exports,
+        library::exports,
+        link::exports,
         memory::exports,
         pool::exports,
         copy::exports,

@@ -1,25 +1,27 @@
 //! Modules, their variables and their functions.
 
 use std::{
-    ffi::{OsStr, c_char, c_int},
-    os::unix::ffi::OsStrExt,
+    ffi::{CString, c_char},
     sync::Arc,
 };
 
-use kernelproof_machine::{Arch, FindingKind, Kernel, LoadError, Module, memory::Buffer, plain_name};
+use kernelproof_machine::{FindingKind, Kernel, LoadError, Managed, Module, memory::Buffer, plain_name};
 use rustc_hash::FxHashMap;
 
 use super::{
-    entry::{In, Out, Unlocked, exports},
+    background,
+    code::{Chosen, Image},
+    entry::{In, Out, exports},
     function::Function,
     handle::Handle,
+    library,
+    link::ErrorLog,
     state::{Driver, LoadedModule},
     status::{Outcome, Status},
 };
 use crate::{
-    assembly::{self, Assembly, AssemblyError, Usage},
+    assembly::{Assembly, Usage},
     forward::Target,
-    image::{self, Code},
 };
 
 impl Driver {
@@ -30,30 +32,20 @@ impl Driver {
         self.free_variables_of(handle);
     }
 
-    pub(super) fn function(&mut self, handle: Handle) -> Outcome<&mut Function> {
+    /// A library's kernel stands for its function in the current context.
+    pub(super) fn function(&mut self, mut handle: Handle) -> Outcome<&mut Function> {
         self.healthy()?;
+        if self.kernels.contains_key(&handle) {
+            handle = library::function_here(self, handle)?;
+        }
         self.functions.get_mut(&handle).ok_or(Status::INVALID_HANDLE)
     }
-}
 
-/// The PTX to run for an image, and the machine code that a real device would run in its place, if there is any.
-fn choose_code(driver: &mut Driver, arch: Arch, bytes: &[u8], what: &str) -> Outcome<(Code, Option<Vec<u8>>)> {
-    let codes = image::contents(bytes).or(Err(Status::INVALID_IMAGE))?;
-    let served = image::serves(&codes, arch, driver.config.driver_version).map_err(|why| {
-        let status = match () {
-            () if codes.iter().any(|code| code.fits(arch)) => Status::UNSUPPORTED_PTX_VERSION,
-            () if image::is_text(bytes) => Status::INVALID_PTX,
-            () => Status::NO_BINARY_FOR_GPU,
-        };
-        driver.refuse(status, FindingKind::NoImage, why)
-    })?;
-    let cubin = served.ptx.is_none().then(|| served.cubin.clone());
-    let best = codes.into_iter().filter(|code| code.ptx.is_some() && code.fits(arch)).max_by_key(|code| code.arch);
-    let best = best.ok_or_else(|| {
-        let flag = format!("-gencode arch=compute_{0},code=compute_{0}", arch.0);
-        driver.unsupported(&format!("machine code, and {what} has no PTX for {arch}; rebuild it with `{flag}`"))
-    })?;
-    Ok((best, cubin))
+    /// The error for a name that a module lacks. It may be in a part that had no PTX.
+    fn not_found(&mut self, module: Handle) -> Status {
+        let left_out = self.modules.get(&module).and_then(|module| module.left_out.clone());
+        left_out.map_or(Status::NOT_FOUND, |what| self.unsupported(&what))
+    }
 }
 
 fn constant_bytes(module: &Module) -> u64 {
@@ -61,25 +53,29 @@ fn constant_bytes(module: &Module) -> u64 {
     constants.fold(0, |sum, (_, bytes)| sum.saturating_add(bytes))
 }
 
-/// `what` is how a message refers to the image.
-pub(super) fn load(driver: &mut Driver, bytes: &[u8], what: &str) -> Outcome<Handle> {
-    let (context, device) = driver.context().map(|context| (context.handle, context.device))?;
+/// Loads an image in a context. The modules of a library share its managed variables.
+pub(super) fn load(
+    driver: &mut Driver,
+    context: Handle,
+    image: &Image,
+    shared: Option<&mut Managed>,
+) -> Outcome<Handle> {
+    let device = driver.contexts[&context].device;
     let (arch, limits) = (driver.devices[device].arch, driver.devices[device].limits);
-    let (Code { arch: ptx_arch, ptx, .. }, cubin) = choose_code(driver, arch, bytes, what)?;
-    let text = ptx.unwrap_or_default();
-    let cubin = cubin.map_or_else(|| assembly::assemble(&text, arch), |cubin| Ok(Some(cubin)));
-    let cubin = cubin.map_err(|error| match error {
-        AssemblyError::Refused(why) => driver.refuse(Status::INVALID_PTX, FindingKind::NoImage, why),
-        AssemblyError::Failed(_) => driver.refuse(Status::UNKNOWN, FindingKind::Unsupported, error.to_string()),
-    })?;
-    let assembly = cubin.map(|cubin| Assembly::read(&cubin, arch)).transpose().or(Err(Status::INVALID_IMAGE))?;
+    let chosen = image.choose(driver, arch)?;
+    let (assembly, Chosen { ptx, ptx_arch, left_out, .. }) = (chosen.assembly(driver, arch)?, chosen);
 
     let handle = driver.new_handle();
-    let loaded = driver.machine.load(&text, device, handle).map_err(|error| match error {
+    let mut own = Managed::new(handle);
+    let managed = shared.unwrap_or(&mut own);
+    let loaded = driver.machine.load_sharing(&ptx, device, handle, managed).map_err(|error| match error {
         LoadError::Syntax(_) => driver.refuse(Status::INVALID_PTX, FindingKind::Unsupported, error.to_string()),
         LoadError::Unsupported(what) => driver.unsupported(&what),
         LoadError::OutOfMemory(_) => Status::OUT_OF_MEMORY,
     });
+    if !managed.addresses.is_empty() {
+        background::start();
+    }
     let outcome = loaded.and_then(|module| {
         let (bytes, most) = (constant_bytes(&module), limits.constant_bytes);
         if assembly.is_none() && bytes > most.into() {
@@ -87,20 +83,27 @@ pub(super) fn load(driver: &mut Driver, bytes: &[u8], what: &str) -> Outcome<Han
             return Err(driver.refuse(Status::INVALID_PTX, FindingKind::NoImage, message));
         }
         let functions = FxHashMap::default();
-        driver.modules.insert(handle, LoadedModule { context, module, ptx_arch, assembly, functions });
+        driver.modules.insert(handle, LoadedModule { context, module, ptx_arch, assembly, left_out, functions });
         Ok(handle)
     });
     outcome.inspect_err(|_| driver.unload(handle))
 }
 
-fn load_data(driver: &mut Driver, out: Out<Handle>, image: In<u8>) -> Outcome {
-    // SAFETY: the caller of the driver promises a whole image.
-    out.set(load(driver, unsafe { image::from_pointer(image.pointer()?) }, "this image")?)
+fn load_here(driver: &mut Driver, out: Out<Handle>, image: Image) -> Outcome {
+    let context = driver.context()?.handle;
+    out.set(load(driver, context, &image, None)?)
 }
 
-fn load_file(driver: &mut Driver, out: Out<Handle>, path: In<c_char>) -> Outcome {
-    let path = OsStr::from_bytes(path.string()?.to_bytes());
-    out.set(load(driver, &std::fs::read(path).or(Err(Status::FILE_NOT_FOUND))?, &path.to_string_lossy())?)
+fn load_with_options(
+    driver: &mut Driver,
+    out: Out<Handle>,
+    image: In<u8>,
+    count: u32,
+    options: In<u32>,
+    values: Out<usize>,
+) -> Outcome {
+    let log = ErrorLog::from_options(count, options, values)?;
+    load_here(driver, out, Image::given(image)?).inspect_err(|_| log.explain(driver))
 }
 
 fn unload(driver: &mut Driver, handle: Handle) -> Outcome {
@@ -116,7 +119,7 @@ pub(super) fn function(driver: &mut Driver, module: Handle, name: &str) -> Outco
     if let Some(&known) = loaded.functions.get(name) {
         return Ok(known);
     }
-    let mut kernel = loaded.module.kernel(name).ok_or(Status::NOT_FOUND)?;
+    let Some(mut kernel) = loaded.module.kernel(name) else { return Err(driver.not_found(module)) };
     let usage = take_usage(&mut kernel, loaded.assembly.as_ref());
     loaded.functions.insert(name.to_owned(), handle);
     let (context, ptx_arch, constant_bytes) = (loaded.context, loaded.ptx_arch, constant_bytes(&loaded.module) as u32);
@@ -125,9 +128,12 @@ pub(super) fn function(driver: &mut Driver, module: Handle, name: &str) -> Outco
     let (arch, limits) = (device.arch, device.limits);
     let max_static_shared = if may_exceed { limits.shared_per_block_opt_in } else { limits.shared_per_block };
     let max_dynamic_shared = limits.shared_per_block.saturating_sub(kernel.static_shared);
+    let symbol = CString::new(name).unwrap_or_default().into();
     let (name, kernel) = (format!("kernel `{}`", plain_name(&kernel.name)).into(), Arc::new(kernel));
     let function = Function {
         context,
+        module,
+        symbol,
         kernel,
         name,
         arch,
@@ -158,104 +164,29 @@ fn take_usage(kernel: &mut Kernel, assembly: Option<&Assembly>) -> Usage {
 pub(super) fn global(driver: &mut Driver, module: Handle, name: &str) -> Outcome<(u64, u64)> {
     driver.healthy()?;
     let addresses = &driver.modules.get(&module).ok_or(Status::INVALID_HANDLE)?.module.addresses;
-    let &address = addresses.get(name).ok_or(Status::NOT_FOUND)?;
+    let Some(&address) = addresses.get(name) else { return Err(driver.not_found(module)) };
     Ok((address, driver.machine.memory.starting_at(address).map_or(0, Buffer::bytes)))
 }
 
-/// By `CUfunction_attribute`.
-pub(super) fn attribute(driver: &mut Driver, handle: Handle, attribute: u32) -> Outcome<u32> {
-    let function = driver.function(handle)?;
-    Ok(match attribute {
-        0 => function.max_threads(),
-        1 => function.kernel.static_shared,
-        2 => function.constant_bytes,
-        3 => function.usage.stack,
-        4 => function.usage.registers,
-        5 => function.ptx_arch.0,
-        6 => function.arch.0,
-        8 => function.max_dynamic_shared,
-        9 => u32::MAX, // no preference between cache and shared memory
-        7 | 10..=15 => 0,
-        _ => return Err(Status::INVALID_VALUE),
-    })
+fn entries(driver: &Driver, module: Handle) -> Outcome<Vec<String>> {
+    Ok(driver.modules.get(&module).ok_or(Status::INVALID_HANDLE)?.module.entries().map(str::to_owned).collect())
 }
 
-pub(super) fn set_attribute(driver: &mut Driver, handle: Handle, attribute: u32, value: u32) -> Outcome {
-    let function = driver.function(handle)?;
-    let room = function.limits.shared_per_block_opt_in.saturating_sub(function.kernel.static_shared);
-    match attribute {
-        8 if value <= room => function.max_dynamic_shared = value,
-        8 => {
-            let message =
-                format!("the kernel opts in to {value} bytes of dynamic shared memory; this GPU allows {room}");
-            return Err(driver.refuse(Status::INVALID_VALUE, FindingKind::Launch, message));
-        }
-        9 => {}
-        11..=15 => return Err(driver.unsupported("clusters")),
-        _ => return Err(Status::INVALID_VALUE),
-    }
-    Ok(())
-}
-
-pub(super) fn param_info(
-    driver: &mut Driver,
-    handle: Handle,
-    index: usize,
-    offset: Out<u64>,
-    bytes: Out<u64>,
-) -> Outcome {
-    let param = driver.function(handle)?.kernel.params.get(index).ok_or(Status::INVALID_VALUE)?;
-    offset.set(param.offset.into()).and(bytes.offer(param.bytes.into()))
-}
-
-pub(super) fn active_blocks(
-    driver: &mut Driver,
-    out: Out<u32>,
-    handle: Handle,
-    threads: c_int,
-    shared: u64,
-) -> Outcome {
-    let threads = u32::try_from(threads).ok().filter(|&threads| threads > 0).ok_or(Status::INVALID_VALUE)?;
-    out.set(driver.function(handle)?.occupancy(threads, shared))
-}
-
-/// The largest block that keeps the most threads resident, and the grid that fills the device with it.
-fn best_block(
-    unlocked: Unlocked,
-    grid: Out<u32>,
-    block: Out<u32>,
-    handle: Handle,
-    shared_for: Option<extern "C" fn(c_int) -> u64>,
-    shared: u64,
-    limit: u32,
-) -> Outcome {
-    let function = unlocked.with(|driver| driver.function(handle).cloned())?;
-    let limit = if limit == 0 { function.max_threads() } else { limit.min(function.max_threads()) };
-    let blocks = |threads: u32| function.occupancy(threads, shared_for.map_or(shared, |f| f(threads as c_int)));
-    let best = (32..limit).step_by(32).chain([limit]).max_by_key(|&threads| threads * blocks(threads)).unwrap_or(0);
-    grid.set(blocks(best) * function.limits.multiprocessors).and(block.set(best))
-}
-
-pub(super) fn available_shared(
-    driver: &mut Driver,
-    out: Out<u64>,
-    handle: Handle,
-    blocks: u32,
-    _threads: u32,
-) -> Outcome {
-    let function @ Function { kernel, limits, max_dynamic_shared, .. } = &*driver.function(handle)?;
-    let each = limits.shared_per_multiprocessor.checked_div(blocks).ok_or(Status::INVALID_VALUE)?;
-    let each = each - each % function.shared_granularity();
-    out.set(
-        each.saturating_sub(kernel.static_shared + limits.shared_reserved_per_block).min(*max_dynamic_shared).into(),
-    )
+fn enumerate(driver: &mut Driver, out: Out<Handle>, most: u32, module: Handle) -> Outcome {
+    let names = entries(driver, module)?.into_iter().take(most as usize);
+    out.set_all(names.map(|name| function(driver, module, &name)).collect::<Outcome<Vec<_>>>()?)
 }
 
 pub(super) fn exports() -> Vec<Target> {
+    const LAZY_LOADING: u32 = 2;
     exports! {
-        cuModuleLoad => load_file,
-        cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary => load_data,
+        cuModuleLoad => |d: &mut Driver, out, path| load_here(d, out, Image::in_file(path)?),
+        cuModuleLoadData | cuModuleLoadFatBinary => |d: &mut Driver, out, image| load_here(d, out, Image::given(image)?),
+        cuModuleLoadDataEx => load_with_options,
         cuModuleUnload => unload,
+        cuModuleGetLoadingMode => |_: &mut Driver, out: Out<u32>| out.set(LAZY_LOADING),
+        cuModuleGetFunctionCount => |d: &mut Driver, out: Out<u32>, module| out.set(entries(d, module)?.len() as u32),
+        cuModuleEnumerateFunctions => enumerate,
         cuModuleGetFunction => |d: &mut Driver, out: Out<Handle>, module, name: In<c_char>| {
             out.set(function(d, module, &name.string()?.to_string_lossy())?)
         },
@@ -263,12 +194,5 @@ pub(super) fn exports() -> Vec<Target> {
             let (address, size) = global(d, module, &name.string()?.to_string_lossy())?;
             start.offer(address).and(bytes.offer(size))
         },
-        cuFuncGetAttribute => |d: &mut Driver, out: Out<u32>, which, handle| out.set(attribute(d, handle, which)?),
-        cuFuncSetAttribute => set_attribute,
-        cuFuncGetParamInfo => param_info,
-        cuFuncSetCacheConfig | cuFuncSetSharedMemConfig | cuFuncLoad => |d: &mut Driver, f| d.function(f).map(drop),
-        cuOccupancyMaxActiveBlocksPerMultiprocessor | cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags => active_blocks,
-        cuOccupancyMaxPotentialBlockSize | cuOccupancyMaxPotentialBlockSizeWithFlags => best_block,
-        cuOccupancyAvailableDynamicSMemPerBlock => available_shared,
     }
 }

@@ -12,7 +12,14 @@ use kernelproof_machine::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{cublas, function::Function, handle::Handle, status::Status};
+use super::{
+    cublas,
+    function::Function,
+    handle::Handle,
+    library::{Library, LibraryKernel},
+    link::Link,
+    status::Status,
+};
 use crate::{
     clock::{Clock, Work},
     config::{Config, InstallError},
@@ -169,6 +176,8 @@ pub(crate) struct LoadedModule {
     pub ptx_arch: Arch,
     /// `None` if nothing has assembled it.
     pub assembly: Option<crate::assembly::Assembly>,
+    /// Why a part of its image is left out, if one is.
+    pub left_out: Option<String>,
     /// The entries that have been asked for, and so lowered.
     pub functions: FxHashMap<String, Handle>,
 }
@@ -187,6 +196,9 @@ pub(crate) struct Driver {
     pub contexts: FxHashMap<Handle, Context>,
     pub modules: FxHashMap<Handle, LoadedModule>,
     pub functions: FxHashMap<Handle, Function>,
+    pub libraries: FxHashMap<Handle, Library>,
+    pub kernels: FxHashMap<Handle, LibraryKernel>,
+    pub links: FxHashMap<Handle, Link>,
     pub streams: FxHashMap<Handle, Stream>,
     pub events: FxHashMap<Handle, Event>,
     /// A device's default pool has the handle of its primary context.
@@ -252,6 +264,9 @@ impl Driver {
             contexts: FxHashMap::default(),
             modules: FxHashMap::default(),
             functions: FxHashMap::default(),
+            libraries: FxHashMap::default(),
+            kernels: FxHashMap::default(),
+            links: FxHashMap::default(),
             streams: FxHashMap::default(),
             events: FxHashMap::default(),
             operations: FxHashMap::default(),

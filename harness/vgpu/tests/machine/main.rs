@@ -15,6 +15,7 @@ mod hardware_errors;
 mod images;
 mod large;
 mod late;
+mod linking;
 mod litmus;
 mod model_oracle;
 mod ordering;

@@ -8,10 +8,10 @@ use super::{
 };
 use crate::{
     driver::{
+        attributes,
         entry::{In, Out, Unlocked, exports},
         handle::Handle,
         launch::{self, Attribute, LaunchConfig, Mode, Params},
-        module,
         state::Driver,
         status::Outcome,
     },
@@ -78,28 +78,28 @@ fn attributes<const INTEGERS: usize>(driver: &mut Driver, out: Out<Attributes<IN
     let (handle, mut all) = (function(driver, host)?, Attributes([0; 3], [0; INTEGERS]));
     // The fields in order, each by its `CUfunction_attribute`. Those of clusters follow, and stay 0.
     for (field, attribute) in all.0.iter_mut().zip([1, 2, 3]) {
-        *field = module::attribute(driver, handle, attribute)?.into();
+        *field = attributes::attribute(driver, handle, attribute)?.into();
     }
     for (field, attribute) in all.1.iter_mut().zip([0, 4, 5, 6, 7, 8, 9]) {
-        *field = module::attribute(driver, handle, attribute)?;
+        *field = attributes::attribute(driver, handle, attribute)?;
     }
     out.set(all)
 }
 
 fn set_attribute(driver: &mut Driver, host: usize, attribute: u32, value: u32) -> Outcome {
-    function(driver, host).and_then(|handle| module::set_attribute(driver, handle, attribute, value))
+    function(driver, host).and_then(|handle| attributes::set_attribute(driver, handle, attribute, value))
 }
 
 fn param_info(driver: &mut Driver, host: usize, index: usize, offset: Out<u64>, bytes: Out<u64>) -> Outcome {
-    function(driver, host).and_then(|handle| module::param_info(driver, handle, index, offset, bytes))
+    function(driver, host).and_then(|handle| attributes::param_info(driver, handle, index, offset, bytes))
 }
 
 fn active_blocks(driver: &mut Driver, out: Out<u32>, host: usize, threads: c_int, shared: u64) -> Outcome {
-    function(driver, host).and_then(|handle| module::active_blocks(driver, out, handle, threads, shared))
+    function(driver, host).and_then(|handle| attributes::active_blocks(driver, out, handle, threads, shared))
 }
 
 fn available_shared(driver: &mut Driver, out: Out<u64>, host: usize, blocks: u32, threads: u32) -> Outcome {
-    function(driver, host).and_then(|handle| module::available_shared(driver, out, handle, blocks, threads))
+    function(driver, host).and_then(|handle| attributes::available_shared(driver, out, handle, blocks, threads))
 }
 
 pub(super) fn exports() -> Vec<Target> {
@@ -115,6 +115,8 @@ pub(super) fn exports() -> Vec<Target> {
         cudaFuncGetAttributes => attributes::<29>,
         cudaFuncSetAttribute => set_attribute,
         cudaFuncSetCacheConfig | cudaFuncSetSharedMemConfig => |d: &mut Driver, host| function(d, host).map(drop),
+        cudaFuncGetName => |d: &mut Driver, out, host| function(d, host).and_then(|f| attributes::name(d, out, f)),
+        cudaFuncGetParamCount => |d: &mut Driver, host, out| function(d, host).and_then(|f| attributes::param_count(d, f, out)),
         cudaFuncGetParamInfo => param_info,
         cudaOccupancyMaxActiveBlocksPerMultiprocessor | cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags => active_blocks,
         cudaOccupancyAvailableDynamicSMemPerBlock => available_shared,

@@ -88,7 +88,7 @@ fn pointer_attributes(driver: &mut Driver, out: Out<PointerAttributes>, address:
     };
     let (memory_type, on_host) = match buffer.owner.origin {
         Origin::Pinned => (1, address),
-        Origin::Managed => (3, address),
+        origin if origin.is_managed() => (3, address),
         _ => (2, 0),
     };
     out.set(PointerAttributes { memory_type, device: buffer.owner.device as c_int, on_device: address, on_host })

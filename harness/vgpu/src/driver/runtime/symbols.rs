@@ -1,36 +1,28 @@
 //! The kernels and variables that nvcc's generated code registers when a program or library is loaded.
 //!
-//! Registering only takes notes, since PyTorch alone has tens of thousands of kernels. An image is loaded in a context
-//! when one of its symbols is first used there.
+//! Registering only takes notes, since PyTorch alone has tens of thousands of kernels. An image becomes a library when
+//! one of its symbols is first used.
 
 use std::{
-    ffi::{CStr, c_char},
+    ffi::{CStr, CString, c_char},
     sync::{LazyLock, Mutex, MutexGuard, PoisonError},
 };
 
-use kernelproof_machine::plain_name;
+use kernelproof_machine::{memory::Origin, plain_name};
 use rustc_hash::FxHashMap;
 
 use super::errors::{INVALID_DEVICE_FUNCTION, INVALID_SYMBOL};
 use crate::{
     driver::{
-        entry::{Out, exports},
+        code::Image,
+        entry::{self, Mode, Out, Unlocked, exports},
         handle::Handle,
-        module,
+        library, module,
         state::Driver,
         status::{Outcome, Status},
     },
     forward::Target,
-    image,
 };
-
-/// What `__cudaRegisterFatBinary` is given. Its address serves as the image's handle.
-#[repr(C)]
-struct Wrapper {
-    magic: u32,
-    version: u32,
-    fatbin: *const u8,
-}
 
 /// Both addresses lie in the program or library that registered the symbol, and hold until it unregisters the image.
 #[derive(Clone, Copy)]
@@ -40,11 +32,20 @@ struct Symbol {
 }
 
 #[derive(Default)]
+struct RegisteredImage {
+    /// The host addresses of its symbols.
+    symbols: Vec<usize>,
+    /// Those of them that are the pointers through which host code reaches managed variables.
+    managed: Vec<usize>,
+    library: Option<Handle>,
+}
+
+#[derive(Default)]
 struct Registry {
     /// By the address that stands for each on the host.
     symbols: FxHashMap<usize, Symbol>,
-    /// The host addresses of each image's symbols, and its module in each context.
-    images: FxHashMap<usize, (Vec<usize>, FxHashMap<Handle, Handle>)>,
+    /// By the address of the fatbin's wrapper, which serves as the image's handle.
+    images: FxHashMap<usize, RegisteredImage>,
 }
 
 /// It is apart from the driver, which a program that never calls CUDA does not start.
@@ -61,7 +62,7 @@ extern "C" fn end_image() {}
 
 extern "C" fn unregister_image(wrapper: usize) {
     let mut registry = registry();
-    for host in registry.images.remove(&wrapper).unwrap_or_default().0 {
+    for host in registry.images.remove(&wrapper).unwrap_or_default().symbols {
         if registry.symbols.get(&host).is_some_and(|symbol| symbol.wrapper == wrapper) {
             registry.symbols.remove(&host);
         }
@@ -72,50 +73,75 @@ extern "C" fn unregister_image(wrapper: usize) {
 extern "C" fn register_symbol(wrapper: usize, host: usize, _: usize, name: usize) {
     let mut registry = registry();
     registry.symbols.entry(host).or_insert(Symbol { wrapper, name });
-    registry.images.entry(wrapper).or_default().0.push(host);
+    registry.images.entry(wrapper).or_default().symbols.push(host);
 }
 
-/// The module in the current context that has a symbol, and the symbol's name there.
-fn find(driver: &mut Driver, host: usize, if_unknown: Status) -> Outcome<(Handle, String)> {
-    let context = driver.context()?.handle;
+extern "C" fn register_managed(wrapper: usize, pointer: usize, _: usize, name: usize) {
+    register_symbol(wrapper, pointer, 0, name);
+    registry().images.entry(wrapper).or_default().managed.push(pointer);
+}
+
+/// Host code calls this before it first uses a managed variable. It gives 1 once their pointers are set.
+extern "C" fn initialise_managed(wrapper: usize) -> c_char {
+    let set_pointers = |driver: &mut Driver| {
+        let pointers = registry().images.get(&wrapper).map(|image| image.managed.clone());
+        for pointer in pointers.unwrap_or_default() {
+            let (address, _) = variable(driver, pointer)?;
+            // SAFETY: nvcc's code registered a pointer there, and is waiting for this call.
+            unsafe { *(pointer as *mut u64) = address };
+        }
+        Ok(())
+    };
+    (entry::call(Mode::of("__cudaInitModule"), &mut || Unlocked.with(set_pointers)) == 0).into()
+}
+
+/// The library that has a symbol, and the symbol's name there.
+fn find(driver: &mut Driver, host: usize) -> Option<(Handle, CString)> {
     let mut registry = registry();
-    let Symbol { wrapper, name } = *registry.symbols.get(&host).ok_or(if_unknown)?;
+    let Symbol { wrapper, name } = *registry.symbols.get(&host)?;
     // SAFETY: nvcc's code registered a C string, and has not unregistered it, since the registry is locked.
-    let name = unsafe { CStr::from_ptr(name as *const c_char) }.to_string_lossy().into_owned();
-    let modules = &mut registry.images.entry(wrapper).or_default().1;
-    // A reset of the device unloads its modules.
-    if let Some(&module) = modules.get(&context).filter(|module| driver.modules.contains_key(module)) {
-        return Ok((module, name));
-    }
-    // SAFETY: as above, for a wrapper of a whole fatbin.
-    let fatbin = unsafe { image::from_pointer((*(wrapper as *const Wrapper)).fatbin) };
-    let module = module::load(driver, fatbin, &format!("the image of `{}`", plain_name(&name)))?;
-    modules.insert(context, module);
-    Ok((module, name))
+    let name = unsafe { CStr::from_ptr(name as *const c_char) };
+    let library = *registry.images.get_mut(&wrapper)?.library.get_or_insert_with(|| {
+        let what = format!("the image of `{}`", plain_name(&name.to_string_lossy()));
+        // SAFETY: as above, for a wrapper of whole fatbins.
+        library::create(driver, unsafe { Image::at(wrapper as *const u8, what) })
+    });
+    Some((library, name.into()))
 }
 
+/// The runtime takes the driver's handles of functions and kernels too.
 pub(super) fn function(driver: &mut Driver, host: usize) -> Outcome<Handle> {
-    // The runtime takes the driver's handles too.
-    if driver.functions.contains_key(&host) {
-        return Ok(host);
+    match find(driver, host) {
+        Some((library, name)) => library::module_here(driver, library)
+            .and_then(|module| module::function(driver, module, &name.to_string_lossy())),
+        None if driver.kernels.contains_key(&host) => library::function_here(driver, host),
+        None if driver.functions.contains_key(&host) => Ok(host),
+        None => Err(INVALID_DEVICE_FUNCTION),
     }
-    let (module, name) = find(driver, host, INVALID_DEVICE_FUNCTION)?;
-    module::function(driver, module, &name)
 }
 
-/// The address and the size of a variable on the current device.
+/// The address and the size of a variable on the current device. Host code names a managed one by that very address.
 pub(super) fn variable(driver: &mut Driver, host: usize) -> Outcome<(u64, u64)> {
-    let (module, name) = find(driver, host, INVALID_SYMBOL)?;
-    module::global(driver, module, &name)
+    if let Some((library, name)) = find(driver, host) {
+        return library::global(driver, library, &name);
+    }
+    let managed = driver.machine.memory.starting_at(host as u64).filter(|b| b.owner.origin == Origin::ManagedVariable);
+    managed.map(|buffer| (host as u64, buffer.bytes())).ok_or(INVALID_SYMBOL)
 }
 
-/// Generated code keeps one handle for all devices, so the handle is the kernel's address on the host.
-extern "C" fn kernel_handle(out: Out<usize>, host: usize) -> i32 {
-    out.set(host).err().map_or(0, |status| status.0)
+fn kernel(driver: &mut Driver, out: Out<Handle>, host: usize) -> Outcome {
+    let (library, name) = find(driver, host).ok_or(INVALID_DEVICE_FUNCTION)?;
+    out.set(library::kernel(driver, library, &name.to_string_lossy())?)
+}
+
+/// Generated code asks once for a handle, and only launches it. So the kernel's address on the host will do.
+extern "C" fn launch_handle(out: Out<usize>, host: usize) -> i32 {
+    out.set(host).err().map_or(0, |Status(code)| code)
 }
 
 pub(super) fn exports() -> Vec<Target> {
     let mut targets = exports! {
+        cudaGetKernel => kernel,
         cudaGetFuncBySymbol => |d: &mut Driver, out: Out<Handle>, host| out.set(function(d, host)?),
         cudaGetSymbolAddress => |d: &mut Driver, out: Out<u64>, host| out.set(variable(d, host)?.0),
         cudaGetSymbolSize => |d: &mut Driver, out: Out<u64>, host| out.set(variable(d, host)?.1),
@@ -126,8 +152,9 @@ pub(super) fn exports() -> Vec<Target> {
         Target::bare("__cudaUnregisterFatBinary", unregister_image as _),
         Target::bare("__cudaRegisterFunction", register_symbol as _),
         Target::bare("__cudaRegisterVar", register_symbol as _),
-        Target::bare("__cudaGetKernel", kernel_handle as _),
-        Target::bare("cudaGetKernel", kernel_handle as _),
+        Target::bare("__cudaRegisterManagedVar", register_managed as _),
+        Target::bare("__cudaInitModule", initialise_managed as _),
+        Target::bare("__cudaGetKernel", launch_handle as _),
     ]);
     targets
 }
