@@ -51,7 +51,7 @@ impl Geometry {
     }
 }
 
-/// Decides whether a kernel may use a buffer of device memory. The error is the message of the finding.
+/// Decides whether a kernel may use a buffer of device memory that is no reservation. The error is the message of the finding.
 pub type AccessRule = Arc<dyn Fn(&Owner) -> Result<(), String> + Send + Sync>;
 
 /// A launch that a driver has accepted: the kernel is supported, and the geometry is within the device's limits.
@@ -69,6 +69,8 @@ pub struct LaunchRequest {
     pub resident_blocks: usize,
     /// For a cooperative launch, the address of 8 zeroed bytes at which the grid synchronises.
     pub workspace: u64,
+    /// The device that runs it, to which a mapping must have been granted.
+    pub device: usize,
     pub may_use: AccessRule,
     /// Empty unless it is a programmatic dependent launch.
     pub prerequisites: InFlight,
@@ -90,6 +92,7 @@ impl LaunchRequest {
             stack_bytes,
             resident_blocks,
             workspace,
+            device: 0,
             may_use,
             prerequisites: InFlight::default(),
             blocks_done: Arc::default(),

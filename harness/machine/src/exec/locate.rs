@@ -1,7 +1,8 @@
 //! Finds the memory that an address means, and stops the kernel if it may not be accessed.
 //!
 //! **Rule.** An access lies wholly inside one live object that the kernel may use, and its address is a multiple of its
-//! size. Matrix operations and cache hints ask for more. A write is not to constant memory or to a kernel's parameters.
+//! size. Matrix operations and cache hints ask for more. A write is not to constant memory, to a kernel's parameters or
+//! to a mapping that is granted for reading only.
 //!
 //! **Source.** The PTX manual, "State Spaces", "Addresses as Operands" and "Matrix Storage for WMMA".
 //!
@@ -38,8 +39,7 @@ impl<O: Observer> Cursor<'_, '_, O> {
         let found = match space {
             Space::Global => {
                 self.page(address, lane)?.map(|index| (index, &self.run.view.pages[index])).and_then(|(index, page)| {
-                    let constant = how.writes() && self.run.view.buffers[page.buffer].owner.origin == Origin::Constant;
-                    (!constant).then(|| (index, page.address, page.valid.clone()))
+                    (!(how.writes() && page.is_read_only)).then(|| (index, page.address, page.valid.clone()))
                 })
             }
             Space::Shared => self.block.memory.get(segment).map(|region| {
@@ -84,11 +84,16 @@ impl<O: Observer> Cursor<'_, '_, O> {
             return Ok(Some(index));
         }
         let Some(buffer) = self.launch.memory.containing(address) else { return Ok(None) };
-        if !buffer.store.is_on_host() {
-            let refusal = |message| self.fault(FindingKind::WrongDevice, Fault::IllegalAddress, lane, message);
+        let refusal = |message| self.fault(FindingKind::WrongDevice, Fault::IllegalAddress, lane, message);
+        let denial = |how| buffer.denial(address..address + 1, Some(self.launch.device), how);
+        if let Some(message) = denial(Use::Read) {
+            return Err(refusal(message));
+        }
+        if !buffer.store.is_on_host() && buffer.owner.origin != Origin::Reserved {
             (self.launch.may_use)(&buffer.owner).map_err(refusal)?;
         }
-        Ok(Some(self.run.view.open(buffer, address)))
+        let is_read_only = buffer.owner.origin == Origin::Constant || denial(Use::Write).is_some();
+        Ok(Some(self.run.view.open(buffer, address, is_read_only)))
     }
 
     #[cold]
@@ -101,6 +106,12 @@ impl<O: Observer> Cursor<'_, '_, O> {
         if inside && excess != 0 {
             let message = format!("{access}, whose address is {excess} past a multiple of {size}");
             return self.fault(FindingKind::Misaligned, Fault::MisalignedAddress, lane, message);
+        }
+        // A page of a view belongs to one buffer, and only registered memory can share a page with another.
+        if inside && space == Space::Global && address::is_host_address(address) {
+            let message =
+                "the virtual GPU does not support a kernel that uses two registered ranges in one page".into();
+            return self.fault(FindingKind::Unsupported, Fault::Other, lane, message);
         }
         let cause = match space {
             _ if !inside => "",

@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::{
+    mapping::Mapping,
     ranges::Ranges,
     store::{Generator, PAGE, Store},
 };
@@ -27,7 +28,11 @@ pub enum Origin {
     /// Stream-ordered allocation, from the pool of its device.
     Pool,
     Pinned,
+    /// The program's own host memory, which it has pinned.
+    Registered,
     Managed,
+    /// Addresses that have memory only where some is mapped.
+    Reserved,
     /// A module's `.global` variable.
     Variable,
     /// A module's `.const` variable.
@@ -37,6 +42,10 @@ pub enum Origin {
 }
 
 impl Origin {
+    pub fn is_pinned(self) -> bool {
+        matches!(self, Origin::Pinned | Origin::Registered)
+    }
+
     pub fn is_managed(self) -> bool {
         matches!(self, Origin::Managed | Origin::ManagedVariable)
     }
@@ -77,6 +86,8 @@ pub struct Buffer {
     pub written: Ranges,
     /// Those that the device has written since the host last did.
     pub stored: Ranges,
+    /// Those of a reservation, in order of address.
+    pub mappings: Vec<Mapping>,
     /// Who stored where, in the last few launches that did. Each log comes with its launch's number.
     pub(crate) store_logs: Vec<(u64, Arc<dyn StoreLog>)>,
 }
@@ -164,10 +175,28 @@ impl Memory {
         Ok(self.insert(owner, Store::on_host(bytes).ok_or(OutOfMemory)?, true))
     }
 
+    /// Makes a buffer of host memory, unless some of it is in one already.
+    ///
+    /// # Safety
+    /// The memory can be read and written until the buffer is freed and no launch that may use it is running.
+    pub unsafe fn register(&mut self, owner: Owner, range: Range<u64>) -> Option<u64> {
+        let last = self.buffers.range(..range.end).next_back();
+        last.is_none_or(|(_, last)| last.extent().end <= range.start)
+            .then(|| self.insert(owner, Store::borrowed(range), true))
+    }
+
+    /// Reserves addresses, if a slot has room for them at a multiple of `alignment`. They take none of a device's memory.
+    pub fn reserve(&mut self, owner: Owner, bytes: u64, alignment: u64) -> Option<u64> {
+        let start = address::slot_start(self.unused_slot());
+        let fits = bytes <= address::MAX_BUFFER_BYTES && start.is_multiple_of(alignment.max(1));
+        fits.then(|| self.insert(owner, Store::new(start..start + bytes, None), false))
+    }
+
     fn insert(&mut self, owner: Owner, store: Store, written: bool) -> u64 {
         let start = store.extent.start;
         let written = if written { store.extent.clone().into() } else { Ranges::default() };
-        let buffer = Buffer { owner, store, written, stored: Ranges::default(), store_logs: Vec::new() };
+        let buffer =
+            Buffer { owner, store, written, stored: Ranges::default(), mappings: Vec::new(), store_logs: Vec::new() };
         Arc::make_mut(&mut self.buffers).insert(start, Arc::new(buffer));
         start
     }
@@ -191,7 +220,7 @@ impl Memory {
     pub fn free(&mut self, start: u64) {
         let Some(buffer) = Arc::make_mut(&mut self.buffers).remove(&start) else { return };
         if !buffer.store.is_on_host() {
-            self.free[buffer.owner.device] += buffer.bytes();
+            self.free[buffer.owner.device] += if buffer.owner.origin == Origin::Reserved { 0 } else { buffer.bytes() };
             let freed = Arc::make_mut(&mut self.freed);
             freed.truncate(REMEMBERED_FREES - 1);
             freed.push_front((buffer.extent(), buffer.owner.name.clone()));
@@ -213,7 +242,14 @@ impl Memory {
         self.buffers.get(&start).map(Arc::as_ref)
     }
 
+    /// The buffer that has memory at an address.
     pub fn containing(&self, address: u64) -> Option<&Buffer> {
+        self.around(address)
+            .filter(|buffer| buffer.owner.origin != Origin::Reserved || buffer.mapping_at(address).is_some())
+    }
+
+    /// The same, or the reservation in which the address is not mapped.
+    pub fn around(&self, address: u64) -> Option<&Buffer> {
         self.buffers
             .range(..=address)
             .next_back()
@@ -236,7 +272,12 @@ impl Memory {
         let slot = address::slot_of(at);
         let just_before = || self.buffers.range(..=at).next_back().map(|entry| entry.1.as_ref());
         let overrun = || just_before().filter(|buffer| at < buffer.extent().end + PAGE);
-        if let Some(buffer) = self.in_slot(slot).or_else(overrun) {
+        if let Some(buffer) = self.around(at).filter(|b| b.owner.origin == Origin::Reserved && !b.holds(at, size))
+            && buffer.end_from(at) < buffer.extent().end
+        {
+            let (offset, name) = (buffer.end_from(at) - buffer.extent().start, &buffer.owner.name);
+            format!("that reaches byte {offset} of {name}, where nothing is mapped")
+        } else if let Some(buffer) = self.in_slot(slot).or_else(overrun) {
             relative_to(&buffer.owner.name, at.wrapping_sub(buffer.extent().start) as i64, size, buffer.bytes())
         } else if let Some((_, name)) = self.freed.iter().find(|(extent, _)| address::slot_of(extent.start) == slot) {
             format!("of {name} after it was freed")

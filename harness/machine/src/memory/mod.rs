@@ -2,6 +2,7 @@
 
 pub(crate) mod address;
 mod buffers;
+mod mapping;
 mod ranges;
 mod region;
 mod store;
@@ -10,6 +11,7 @@ mod view;
 pub use address::is_host_address;
 pub use buffers::{Buffer, Memory, Origin, OutOfMemory, Owner, repeating};
 pub(crate) use buffers::{StoreLog, relative_to};
+pub use mapping::{Mapping, Unmapped};
 pub use ranges::Ranges;
 pub(crate) use region::Region;
 pub(crate) use store::PAGE;

@@ -21,8 +21,8 @@ pub struct Store {
     pages: FxHashMap<u64, Vec<u8>>,
     /// What absent pages hold: ranges of whole pages, the last on top, each with a generator that takes an address.
     layers: Vec<(Range<u64>, Generator)>,
-    /// Pinned and managed memory lives here instead, where the host can reach it.
-    host: Option<Arc<HostMemory>>,
+    /// Pinned and managed memory lives here instead, where the host can reach it. Registered memory has no owner here.
+    host: Option<Arc<Option<HostMemory>>>,
 }
 
 impl Store {
@@ -36,7 +36,12 @@ impl Store {
     pub(super) fn on_host(bytes: usize) -> Option<Store> {
         let host = HostMemory::new(bytes)?;
         let start = host.start.as_ptr() as u64;
-        Some(Store { host: Some(Arc::new(host)), ..Store::new(start..start + bytes as u64, None) })
+        Some(Store { host: Some(Arc::new(Some(host))), ..Store::new(start..start + bytes as u64, None) })
+    }
+
+    /// Host memory that the program owns.
+    pub(super) fn borrowed(extent: Range<u64>) -> Store {
+        Store { host: Some(Arc::new(None)), ..Store::new(extent, None) }
     }
 
     pub fn is_on_host(&self) -> bool {
@@ -130,7 +135,8 @@ impl Store {
         }
         let present = self.pages.iter().filter(|&(&page, _)| page < range.end && page + PAGE > range.start);
         let pages = present.map(|(&page, bytes)| (page, bytes.clone())).collect();
-        let copy = Store { extent: self.extent.clone(), pages, layers: self.layers.clone(), host: None };
+        let layers = self.layers.iter().filter(|(covered, _)| covered.start < range.end && range.start < covered.end);
+        let copy = Store { extent: self.extent.clone(), pages, layers: layers.cloned().collect(), host: None };
         Arc::new(move |at, out| copy.read(at - to + range.start, out))
     }
 }

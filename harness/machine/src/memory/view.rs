@@ -46,6 +46,7 @@ pub(crate) struct Page<'m> {
     pub valid: Range<u32>,
     /// An index into [`View::buffers`].
     pub buffer: usize,
+    pub is_read_only: bool,
     used: [Bits; 4],
 }
 
@@ -99,7 +100,7 @@ impl<'m> View<'m> {
     }
 
     /// Opens the page around an address of `buffer`, and returns its index.
-    pub fn open(&mut self, buffer: &'m Buffer, address: u64) -> usize {
+    pub fn open(&mut self, buffer: &'m Buffer, address: u64, is_read_only: bool) -> usize {
         let address = address / PAGE * PAGE;
         let index = *self.buffer_indices.entry(buffer.extent().start).or_insert_with(|| {
             self.buffers.push(buffer);
@@ -117,7 +118,14 @@ impl<'m> View<'m> {
             region.written = Bits::new(region.data.len());
             buffer.written.within(valid.clone()).for_each(|range| region.written.set(offsets(range)));
         }
-        self.pages.push(Page { region, address, valid: offsets(valid), buffer: index, used: Default::default() });
+        self.pages.push(Page {
+            region,
+            address,
+            valid: offsets(valid),
+            buffer: index,
+            is_read_only,
+            used: Default::default(),
+        });
         self.page_indices.insert(address, self.pages.len() - 1);
         self.pages.len() - 1
     }
@@ -213,8 +221,12 @@ impl Memory {
                     && then.store.agrees_with(&now.store, range)
             };
             let reads = [Use::Read, Use::StrongRead, Use::StrongWrite].map(|how| &footprint.0[how as usize]);
+            let is_mapped = |range: Range<u64>| now.holds(range.start, range.end - range.start);
             // A snapshot shares host memory with the original, so there the old values cannot be compared.
-            Arc::ptr_eq(then, now) || !now.store.is_on_host() && reads.into_iter().flat_map(Ranges::iter).all(same_in)
+            Arc::ptr_eq(then, now)
+                || !now.store.is_on_host()
+                    && footprint.0.iter().flat_map(Ranges::iter).all(is_mapped)
+                    && reads.into_iter().flat_map(Ranges::iter).all(same_in)
         })
     }
 

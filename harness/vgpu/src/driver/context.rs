@@ -173,16 +173,16 @@ fn limit(driver: &mut Driver, which: u32) -> Outcome<&mut usize> {
 pub(super) fn exports() -> Vec<Target> {
     exports! {
         cuDevicePrimaryCtxRetain => retain_primary,
-        cuDevicePrimaryCtxRelease_v2 => release_primary,
-        cuDevicePrimaryCtxReset_v2 => reset_primary,
+        cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2 => release_primary,
+        cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2 => reset_primary,
         cuDevicePrimaryCtxGetState => primary_state,
-        cuDevicePrimaryCtxSetFlags_v2 => |d: &mut Driver, ordinal, _flags: u32| d.device(ordinal).map(drop),
+        cuDevicePrimaryCtxSetFlags | cuDevicePrimaryCtxSetFlags_v2 => |d: &mut Driver, ordinal, _flags: u32| d.device(ordinal).map(drop),
         cuCtxCreate_v2 => create,
         cuCtxCreate_v3 => |d: &mut Driver, out, _affinity: usize, _count: c_int, flags, on| create(d, out, flags, on),
         cuCtxCreate_v4 => |d: &mut Driver, out, _params: usize, flags, ordinal| create(d, out, flags, ordinal),
-        cuCtxDestroy_v2 => destroy,
-        cuCtxPushCurrent_v2 => push,
-        cuCtxPopCurrent_v2 => |_: &mut Driver, out: Out<Handle>| {
+        cuCtxDestroy | cuCtxDestroy_v2 => destroy,
+        cuCtxPushCurrent | cuCtxPushCurrent_v2 => push,
+        cuCtxPopCurrent | cuCtxPopCurrent_v2 => |_: &mut Driver, out: Out<Handle>| {
             out.offer(with_stack(Vec::pop).ok_or(Status::INVALID_CONTEXT)?)
         },
         cuCtxSetCurrent => set_current,
@@ -199,6 +199,10 @@ pub(super) fn exports() -> Vec<Target> {
         cuCtxSetFlags | cudaSetDeviceFlags => |d: &mut Driver, flags| d.context().map(|context| context.flags = flags),
         cuCtxGetCacheConfig | cudaDeviceGetCacheConfig => |d: &mut Driver, out: Out<u32>| out.set(d.context()?.cache_config),
         cuCtxSetCacheConfig | cudaDeviceSetCacheConfig => |d: &mut Driver, config| d.context().map(|context| context.cache_config = config),
+        // Every supported GPU has banks of four bytes, whatever is asked for. Caches are not modelled.
+        cuCtxGetSharedMemConfig | cudaDeviceGetSharedMemConfig => |d: &mut Driver, out: Out<u32>| d.context().and_then(|_| out.set(1)),
+        cuCtxSetSharedMemConfig | cudaDeviceSetSharedMemConfig => |d: &mut Driver| d.context().map(drop),
+        cuCtxResetPersistingL2Cache | cudaCtxResetPersistingL2Cache => |d: &mut Driver| d.context().map(drop),
         cuCtxGetLimit | cudaDeviceGetLimit => |d: &mut Driver, out: Out<usize>, which| out.set(*limit(d, which)?),
         cuCtxSetLimit | cudaDeviceSetLimit => |d: &mut Driver, which, value| limit(d, which).map(|limit| *limit = value),
         cuCtxGetStreamPriorityRange | cudaDeviceGetStreamPriorityRange => |d: &mut Driver, least: Out<c_int>, greatest: Out<c_int>| {

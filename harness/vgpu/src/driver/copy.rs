@@ -6,11 +6,11 @@ use std::ops::Range;
 
 use kernelproof_machine::{
     Finding, FindingKind,
-    memory::{Footprint, Origin, Ranges, Use, is_host_address, repeating},
+    memory::{Footprint, Ranges, Use, is_host_address, repeating},
 };
 
 use super::{
-    entry::{In, Unlocked, exports},
+    entry::{Unlocked, exports},
     handle::Handle,
     schedule::Effort,
     state::{Driver, Task},
@@ -103,16 +103,16 @@ impl Side {
         driver.refuse(Status::INVALID_VALUE, FindingKind::OutOfBounds, message)
     }
 
-    fn resolve(self, driver: &mut Driver, shape: Shape, what: &str) -> Outcome<End> {
+    fn resolve(self, driver: &mut Driver, shape: Shape, how: Use, what: &str) -> Outcome<End> {
         let memory = &driver.machine.memory;
         // After a failed allocation, a low address that should be on a device is a null pointer and an offset.
         let may_be_pageable =
             is_host_address(self.address) && !(self.claim == Claim::Device && memory.allocation_failed);
         let (kind, buffer, name) = match memory.containing(self.address) {
             _ if shape.height > 1 && self.pitch < shape.width => return Err(Status::INVALID_VALUE),
-            Some(buffer) if self.bytes(shape) <= buffer.extent().end - self.address => {
+            Some(buffer) if buffer.holds(self.address, self.bytes(shape)) => {
                 let kind = match buffer.owner.origin {
-                    Origin::Pinned => Kind::Pinned,
+                    origin if origin.is_pinned() => Kind::Pinned,
                     origin if origin.is_managed() => Kind::Managed,
                     _ => Kind::Device,
                 };
@@ -124,7 +124,10 @@ impl Side {
         let claimed = match (self.claim, kind) {
             (Claim::Device, Kind::Pageable) => "device",
             (Claim::Host, Kind::Device) => "host",
-            _ => return Ok(End { side: self, kind, buffer }),
+            _ => {
+                driver.require_granted(self.address..self.address.saturating_add(self.bytes(shape)), None, how)?;
+                return Ok(End { side: self, kind, buffer });
+            }
         };
         // The manual leaves this undefined, so a program cannot count on the error and handle it.
         let message = format!("a {what} is of {name}, but the call says that this is {claimed} memory");
@@ -204,16 +207,18 @@ pub(super) fn copy(unlocked: Unlocked, to: Side, from: Side, shape: Shape, call:
         if shape.width == 0 || shape.height == 0 {
             return Ok(None);
         }
-        let (target, source) = (to.resolve(driver, shape, WRITE)?, from.resolve(driver, shape, READ)?);
+        let (target, source) =
+            (to.resolve(driver, shape, Use::Write, WRITE)?, from.resolve(driver, shape, Use::Read, READ)?);
         if target.kind != Pageable && target.kind != Pinned {
             driver.refusals.note_accepted_work();
         }
-        Ok(Some((target, source)))
+        let is_synchronous = |start| driver.remarks.get(&start).is_some_and(|remarks| remarks.is_synchronous);
+        Ok(Some((target, source, target.buffer.into_iter().chain(source.buffer).any(is_synchronous))))
     })?;
-    let Some((target, source)) = ends else { return Ok(()) };
+    let Some((target, source, is_synchronous)) = ends else { return Ok(()) };
     let host_waits = match (source.kind, target.kind) {
         (_, Pageable) | (Pageable | Pinned, Pinned) => true,
-        (Pageable | Device, Device) => false,
+        (Pageable | Device, Device) if !is_synchronous => false,
         _ => matches!(call, Call::Plain),
     };
     if source.kind == Pageable && !host_waits {
@@ -263,51 +268,23 @@ pub(super) fn linear(unlocked: Unlocked, to: Side, from: Side, bytes: u64, call:
     copy(unlocked, to, from, Shape { width: bytes, height: 1 }, call)
 }
 
-/// It comes after all the work of both devices, and before all later work. A wait by the host on each side does that.
-fn copy_peer(unlocked: Unlocked, to: u64, _: Handle, from: u64, _: Handle, bytes: u64) -> Outcome {
+/// A plain copy between peers comes after all the work of both devices, and before all later work.
+/// A wait by the host on each side does that.
+pub(super) fn between_peers(unlocked: Unlocked, copy: impl FnOnce() -> Outcome) -> Outcome {
     unlocked.wait(|driver| Ok(driver.queue.everything()))?;
-    linear(unlocked, device(to), device(from), bytes, Call::Plain)?;
+    copy()?;
     unlocked.wait(|driver| driver.stream_order(0))
 }
 
-/// One end of a `CUDA_MEMCPY2D`.
-#[repr(C)]
-struct Plane {
-    x: u64,
-    y: u64,
-    memory_type: u32,
-    host: u64,
-    device: u64,
-    array: u64,
-    pitch: u64,
-}
-
-#[repr(C)]
-struct Copy2d {
-    from: Plane,
-    to: Plane,
-    width: u64,
-    height: u64,
-}
-
-fn copy_2d(unlocked: Unlocked, request: In<Copy2d>, call: Call) -> Outcome {
-    let request = request.get()?;
-    let side = |plane: &Plane| {
-        let start = match plane.memory_type {
-            1 => host(plane.host),
-            2 => device(plane.device),
-            4 => unified(plane.device),
-            _ => return unlocked.with(|driver| Err(driver.unsupported("copies of arrays"))),
-        };
-        let address = start.address.wrapping_add(plane.y.wrapping_mul(plane.pitch)).wrapping_add(plane.x);
-        Ok(Side { address, pitch: plane.pitch, ..start })
-    };
-    let (to, from) = (side(&request.to)?, side(&request.from)?);
-    copy(unlocked, to, from, Shape { width: request.width, height: request.height }, call)
-}
-
 /// Sets `count` elements of `N` bytes in each row. A plain call waits only if the host can reach the memory.
-fn set<const N: usize>(unlocked: Unlocked, to: Side, value: u32, count: u64, height: u64, call: Call) -> Outcome {
+pub(super) fn set<const N: usize>(
+    unlocked: Unlocked,
+    to: Side,
+    value: u32,
+    count: u64,
+    height: u64,
+    call: Call,
+) -> Outcome {
     let stream = call.stream();
     let shape = Shape { width: count.saturating_mul(N as u64), height };
     let awaited = unlocked.submit(|driver| {
@@ -321,7 +298,7 @@ fn set<const N: usize>(unlocked: Unlocked, to: Side, value: u32, count: u64, hei
         if driver.machine.memory.containing(to.address).is_none() {
             return Err(to.out_of_bounds(driver, shape, "memset"));
         }
-        let target = to.resolve(driver, shape, "memset")?;
+        let target = to.resolve(driver, shape, Use::Write, "memset")?;
         driver.refusals.note_accepted_work();
         let completion = driver.enqueue(stream, "a memset", move |driver, work| {
             if driver.cancellation(work).is_none() && target.is_live(driver, shape, "memset") {
@@ -379,12 +356,12 @@ pub(super) fn exports() -> Vec<Target> {
         cuMemcpyHtoDAsync_v2 => |u: Unlocked, to, from, n, on| linear(u, device(to), host(from), n, Async(on)),
         cuMemcpyDtoHAsync_v2 => |u: Unlocked, to, from, n, on| linear(u, host(to), device(from), n, Async(on)),
         cuMemcpyDtoDAsync_v2 => |u: Unlocked, to, from, n, on| linear(u, device(to), device(from), n, Async(on)),
-        cuMemcpyPeer | cudaMemcpyPeer => copy_peer,
+        cuMemcpyPeer | cudaMemcpyPeer => |u: Unlocked, to, _: Handle, from, _: Handle, n| {
+            between_peers(u, || linear(u, device(to), device(from), n, Plain))
+        },
         cuMemcpyPeerAsync | cudaMemcpyPeerAsync => |u: Unlocked, to, _: Handle, from, _: Handle, n, on| {
             linear(u, device(to), device(from), n, Async(on))
         },
-        cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2 => |u: Unlocked, request| copy_2d(u, request, Plain),
-        cuMemcpy2DAsync_v2 => |u: Unlocked, request, on| copy_2d(u, request, Async(on)),
         cuMemsetD8_v2 | cudaMemset => set_1d::<1>,
         cuMemsetD16_v2 => set_1d::<2>,
         cuMemsetD32_v2 => set_1d::<4>,

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int};
 
 use super::{
-    entry::{Out, Unlocked, exports},
+    entry::{In, Out, Unlocked, exports},
     handle::Handle,
     state::{Device, Driver},
     status::{Outcome, Status},
@@ -58,13 +58,40 @@ pub(super) fn attribute(device: &Device, attribute: u32) -> Outcome<u32> {
         87 => 2, // the speed of f32 over that of f64
         97 => limits.shared_per_block_opt_in,
         106 => limits.blocks_per_multiprocessor,
+        108 if arch.major() >= 8 => 24 << 20, // the part of the L2 cache that can persist
+        109 if arch.major() >= 8 => 128 << 20, // the largest window of addresses for that
         111 => limits.shared_reserved_per_block,
         // Overlapped copies, mapped host memory, concurrent kernels, unified addresses, stream priorities, L1 caches,
-        // managed memory and concurrent access to it, cooperative launches, and stream-ordered allocation.
-        15 | 19 | 31 | 41 | 78 | 79 | 80 | 83 | 89 | 95 | 115 => 1,
+        // managed memory and concurrent access to it, registered memory at its own address, cooperative launches,
+        // registering, virtual memory management, and stream-ordered allocation.
+        15 | 19 | 31 | 41 | 78 | 79 | 80 | 83 | 89 | 91 | 95 | 99 | 102 | 115 => 1,
         0 | 160.. => return Err(Status::INVALID_VALUE),
         _ => 0,
     })
+}
+
+/// By `CUdevice_P2PAttribute`. Any two devices are peers, with native atomics.
+fn peer_attribute(driver: &mut Driver, out: Out<u32>, attribute: u32, ours: c_int, theirs: c_int) -> Outcome {
+    driver.device(ours).and(driver.device(theirs))?;
+    match attribute {
+        _ if ours == theirs => Err(Status::INVALID_DEVICE),
+        2 | 3 => out.set(1),
+        1 | 4 | 5 => out.set(0),
+        _ => Err(Status::INVALID_VALUE),
+    }
+}
+
+/// An address is `domain:bus:device.function` in hexadecimal, and may lack its domain or its function.
+fn by_bus_address(driver: &mut Driver, out: Out<c_int>, address: In<c_char>) -> Outcome {
+    driver.ready()?;
+    let address = address.string()?.to_string_lossy();
+    let (place, function) = address.split_once('.').unwrap_or((&address, "0"));
+    let numbers = place.split(':').chain([function]).map(|number| usize::from_str_radix(number, 16).ok());
+    let bus = match numbers.collect::<Option<Vec<_>>>().ok_or(Status::INVALID_VALUE)?[..] {
+        [0, bus, 0, 0] | [bus, 0, 0] => bus,
+        _ => return Err(Status::INVALID_DEVICE),
+    };
+    out.set(driver.devices.iter().position(|device| device.serial + 1 == bus).ok_or(Status::INVALID_DEVICE)? as c_int)
 }
 
 fn error_words(code: c_int, which: usize, out: Out<*const c_char>) -> Outcome {
@@ -90,6 +117,8 @@ pub(super) fn exports() -> Vec<Target> {
         cuDeviceGetPCIBusId | cudaDeviceGetPCIBusId => |d: &mut Driver, out, capacity, ordinal| {
             set_string(out, capacity, &format!("0000:{:02X}:00.0", d.device(ordinal)?.serial + 1))
         },
+        cuDeviceGetByPCIBusId | cudaDeviceGetByPCIBusId => by_bus_address,
+        cuDeviceGetP2PAttribute | cudaDeviceGetP2PAttribute => peer_attribute,
         cuDeviceGetUuid | cuDeviceGetUuid_v2 => |d: &mut Driver, out: Out<[u8; 16]>, ordinal| {
             out.set(d.device(ordinal)?.uuid())
         },

@@ -146,14 +146,13 @@ impl Driver {
         let (kernel, limits, dynamic_shared) = (function.kernel.clone(), function.limits, config.dynamic_shared);
         let (params, geometry) = (params.read(&kernel)?, Geometry { grid: config.grid, block: config.block });
         let resident = function.occupancy(geometry.threads(), dynamic_shared.into()).max(1) * limits.multiprocessors;
-        let mut workspace = 0;
+        let (device, mut workspace) = (self.contexts[&function.context].device, 0);
         if cooperative {
             if geometry.blocks() > resident.into() {
                 let message =
                     format!("a cooperative grid has {} blocks; only {resident} fit at once", geometry.blocks());
                 return Err(self.refuse(Status::COOPERATIVE_LAUNCH_TOO_LARGE, FindingKind::Launch, message));
             }
-            let device = self.contexts[&function.context].device;
             let owner = Owner { name: "the grid's barrier".into(), origin: Origin::Variable, device, parent: 0 };
             workspace =
                 self.machine.memory.allocate(owner, 8, 0, Some(repeating(vec![0]))).or(Err(Status::OUT_OF_MEMORY))?;
@@ -161,7 +160,7 @@ impl Driver {
         let (resident_blocks, may_use) = (resident as usize, self.access_rule(function.context));
         let stack_bytes = (self.contexts[&function.context].limits[0] as u64).max(function.usage.stack.into());
         let plain = LaunchRequest::new(kernel, geometry, params, limits);
-        Ok(LaunchRequest { dynamic_shared, stack_bytes, resident_blocks, workspace, may_use, ..plain })
+        Ok(LaunchRequest { dynamic_shared, stack_bytes, resident_blocks, workspace, device, may_use, ..plain })
     }
 
     /// A context's kernels may use the memory of its own device and of its peers, and the pools that it was granted.

@@ -121,9 +121,9 @@ fn complete(driver: &mut Driver, handle: Handle, out: Out<*const c_char>, bytes:
 
 pub(super) fn exports() -> Vec<Target> {
     exports! {
-        cuLinkCreate_v2 => create,
-        cuLinkAddData_v2 => add_data,
-        cuLinkAddFile_v2 => |d: &mut Driver, handle, kind, path| {
+        cuLinkCreate | cuLinkCreate_v2 => create,
+        cuLinkAddData | cuLinkAddData_v2 => add_data,
+        cuLinkAddFile | cuLinkAddFile_v2 => |d: &mut Driver, handle, kind, path| {
             code::read_file(path).and_then(|(bytes, name)| add(d, handle, kind, &bytes, &name))
         },
         cuLinkComplete => complete,

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::{c_char, c_int},
+    path::PathBuf,
     sync::{Mutex, PoisonError},
 };
 
@@ -58,7 +59,10 @@ fn find_or_fail(_: Unlocked, name: In<c_char>, out: Out<*const ()>, version: c_i
 fn export_table(unlocked: Unlocked) -> Outcome {
     const COMPILERS: [&str; 3] = ["libnvrtc", "libnvJitLink", "libnvvm"];
     const CLOSED: [&str; 6] = ["libcu", "libnccl", "libnpp", "libnvjpeg", "libnvshmem", "libnvinfer"];
-    let object = caller::calling_object().unwrap_or_default();
+    // Where the virtual GPU is linked into the caller, the next object out is the C library that started the thread.
+    let is_caller = |object: &PathBuf| object.file_name().is_some_and(|file| file != "libc.so.6");
+    let object =
+        caller::calling_object().filter(is_caller).or_else(|| std::env::current_exe().ok()).unwrap_or_default();
     let file = object.file_name().unwrap_or_default().to_string_lossy();
     let what = match () {
         () if COMPILERS.iter().any(|start| file.starts_with(start)) => return Err(Status::NOT_SUPPORTED),

@@ -1,13 +1,13 @@
-//! Allocation, and questions about pointers.
+//! Allocation, and the registering of host memory.
 
 use kernelproof_machine::{
     Bytes, FindingKind,
-    memory::{Buffer, Footprint, Origin, Owner, Use},
+    memory::{Footprint, Origin, Owner, Use, is_host_address},
 };
 
 use super::{
     background,
-    entry::{In, Out, Unlocked, exports},
+    entry::{Out, Unlocked, exports},
     handle::Handle,
     schedule::Effort,
     state::Driver,
@@ -43,9 +43,17 @@ impl Driver {
         work
     }
 
+    /// Counts an allocation on a device, and says whether it is the one that the settings make fail.
+    pub(super) fn count_allocation(&mut self, bytes: u64) -> bool {
+        let stats = &mut self.machine.stats;
+        (stats.allocations, stats.largest_allocation) = (stats.allocations + 1, stats.largest_allocation.max(bytes));
+        self.machine.settings.fail_allocation == Some(stats.allocations - 1)
+    }
+
     /// Takes a buffer away.
     pub(super) fn release(&mut self, start: u64) {
         self.freeing.remove(&start);
+        self.remarks.remove(&start);
         self.checker.forget(start);
         self.machine.memory.free(start);
     }
@@ -81,10 +89,8 @@ pub(super) fn allocate(
     let mark = caller::mark(|| format!("the allocation of {}{place} was made at", Bytes(bytes)));
     let name = format!("an allocation of {} of {kind}{mark}", Bytes(bytes));
     let owner = Owner { name, origin, device, parent };
-    let doomed =
-        origin != Origin::Pinned && driver.machine.settings.fail_allocation == Some(driver.machine.stats.allocations);
+    let doomed = origin != Origin::Pinned && driver.count_allocation(bytes);
     driver.machine.stats.largest_allocation = driver.machine.stats.largest_allocation.max(bytes);
-    driver.machine.stats.allocations += u64::from(origin != Origin::Pinned);
     let pool = driver.pools.get(&parent).filter(|pool| origin == Origin::Pool && pool.max_bytes != 0);
     let pool_is_full = pool.is_some_and(|pool| pool.used_bytes.saturating_add(bytes) > pool.max_bytes);
     let address = match origin {
@@ -97,7 +103,7 @@ pub(super) fn allocate(
     address.ok_or(Status::OUT_OF_MEMORY)
 }
 
-pub(super) fn allocate_here(unlocked: Unlocked, out: Out<u64>, bytes: u64, origin: Origin) -> Outcome {
+pub(super) fn allocate_here(unlocked: Unlocked, out: Out<u64>, bytes: u64, origin: Origin) -> Outcome<u64> {
     if origin == Origin::Driver {
         make_room(unlocked, bytes)?;
     } else {
@@ -106,14 +112,18 @@ pub(super) fn allocate_here(unlocked: Unlocked, out: Out<u64>, bytes: u64, origi
     caller::record();
     unlocked.with(|driver| {
         let (context, device) = driver.context().map(|context| (context.handle, context.device))?;
-        allocate(driver, out, bytes, origin, device, context).map(drop)
+        allocate(driver, out, bytes, origin, device, context)
     })
 }
 
+pub(super) fn row_pitch(width: u64) -> Outcome<u64> {
+    width.checked_next_multiple_of(512).ok_or(Status::INVALID_VALUE)
+}
+
 pub(super) fn allocate_pitched(unlocked: Unlocked, out: Out<u64>, pitch: Out<u64>, width: u64, height: u64) -> Outcome {
-    let row = width.checked_next_multiple_of(512).ok_or(Status::INVALID_VALUE)?;
+    let row = row_pitch(width)?;
     pitch.set(row)?;
-    allocate_here(unlocked, out, row.saturating_mul(height), Origin::Driver)
+    allocate_here(unlocked, out, row.saturating_mul(height), Origin::Driver).map(drop)
 }
 
 /// Checks that an address is the start of an allocation of one of some origins, and says which.
@@ -165,50 +175,60 @@ fn free_async(driver: &mut Driver, address: u64, stream: Handle) -> Outcome {
     Ok(())
 }
 
-fn buffer_at(driver: &Driver, address: u64) -> Outcome<&Buffer> {
-    driver.healthy()?;
-    driver.machine.memory.containing(address).ok_or(Status::INVALID_VALUE)
+pub(super) fn allocate_pinned(unlocked: Unlocked, out: Out<u64>, bytes: u64, host_flags: u32) -> Outcome {
+    let start = allocate_here(unlocked, out, bytes, Origin::Pinned)?;
+    unlocked.with(|driver| {
+        driver.remarks.entry(start).or_default().host_flags = host_flags;
+        Ok(())
+    })
 }
 
-/// Where managed memory resides is not modelled, so advice and prefetches change nothing.
-fn hint(driver: &mut Driver, address: u64) -> Outcome {
-    buffer_at(driver, address).map(drop)
+fn register(unlocked: Unlocked, address: u64, bytes: u64, host_flags: u32) -> Outcome {
+    const PORTABLE_AND_MAPPED: u32 = 3;
+    background::start();
+    caller::record();
+    unlocked.with(|driver| {
+        let (parent, device) = driver.context().map(|context| (context.handle, context.device))?;
+        let end =
+            address.checked_add(bytes).filter(|&end| bytes != 0 && is_host_address(address) && is_host_address(end));
+        let range = address..end.ok_or(Status::INVALID_VALUE)?;
+        if host_flags & !PORTABLE_AND_MAPPED != 0 {
+            return Err(driver.unsupported("the registering of read-only or I/O memory"));
+        }
+        let mark = caller::mark(|| format!("the {} were registered at", Bytes(bytes)));
+        let owner = Owner {
+            name: format!("{} of registered host memory{mark}", Bytes(bytes)),
+            origin: Origin::Registered,
+            device,
+            parent,
+        };
+        // SAFETY: the caller of the driver promises the memory until it is unregistered, which runs all work first.
+        unsafe { driver.machine.memory.register(owner, range) }.ok_or(Status::HOST_MEMORY_ALREADY_REGISTERED)?;
+        driver.remarks.entry(address).or_default().host_flags = host_flags;
+        Ok(())
+    })
 }
 
-/// By `CUpointer_attribute`. For a pointer that is in no buffer each is zero.
-fn pointer_attribute(driver: &mut Driver, out: Out<u8>, attribute: u32, address: u64) -> Outcome {
-    let buffer = driver.machine.memory.containing(address);
-    let value = |of: &dyn Fn(&Buffer) -> u64| buffer.map_or(0, of);
-    let context = |buffer: &Buffer| match driver.modules.get(&buffer.owner.parent) {
-        Some(module) => module.context,
-        None if !driver.contexts.contains_key(&buffer.owner.parent) => driver.devices[buffer.owner.device].primary,
-        None => buffer.owner.parent,
-    };
-    let (value, bytes) = match attribute {
-        1 => (value(&|buffer| context(buffer) as u64), 8),
-        2 => (value(&|buffer| if buffer.owner.origin == Origin::Pinned { 1 } else { 2 }), 4), // host or device
-        3 => (value(&|_| address), 8),
-        4 => (value(&|buffer| if buffer.store.is_on_host() { address } else { 0 }), 8),
-        7 | 11 => (value(&|buffer| buffer.extent().start), 8), // an identifier, and the start
-        8 => (value(&|buffer| buffer.owner.origin.is_managed().into()), 4),
-        9 => (value(&|buffer| buffer.owner.device as u64), 4),
-        12 => (value(&Buffer::bytes), 8),
-        _ => return Err(driver.unsupported(&format!("pointer attribute {attribute}"))),
-    };
-    out.set_all(value.to_le_bytes().into_iter().take(bytes))
-}
-
-fn pointer_attributes(driver: &mut Driver, count: u32, which: In<u32>, outs: In<Out<u8>>, address: u64) -> Outcome {
-    driver.healthy()?;
-    let mut pairs = which.slice(count as usize)?.iter().zip(outs.slice(count as usize)?);
-    pairs.try_for_each(|(&attribute, &out)| pointer_attribute(driver, out, attribute, address))
+/// It waits as a free does. Even after a fault the range is forgotten, since the program will now free the memory.
+fn unregister(unlocked: Unlocked, address: u64) -> Outcome {
+    let device = unlocked.with(|driver| {
+        let buffer = driver.machine.memory.starting_at(address).filter(|b| b.owner.origin == Origin::Registered);
+        Ok(buffer.ok_or(Status::HOST_MEMORY_NOT_REGISTERED)?.owner.device)
+    })?;
+    unlocked.run_all(Effort::Wait)?;
+    let waited = unlocked.wait(|driver| Ok(driver.work_of_device(device)));
+    unlocked.with(|driver| {
+        driver.release(address);
+        waited
+    })
 }
 
 pub(super) fn exports() -> Vec<Target> {
     exports! {
-        cuMemAlloc_v2 => |u: Unlocked, out, bytes| allocate_here(u, out, bytes, Origin::Driver),
-        cuMemAllocManaged => |u: Unlocked, out, bytes| allocate_here(u, out, bytes, Origin::Managed),
-        cuMemHostAlloc | cuMemAllocHost_v2 => |u: Unlocked, out, bytes| allocate_here(u, out, bytes, Origin::Pinned),
+        cuMemAlloc_v2 => |u: Unlocked, out, bytes| allocate_here(u, out, bytes, Origin::Driver).map(drop),
+        cuMemAllocManaged => |u: Unlocked, out, bytes| allocate_here(u, out, bytes, Origin::Managed).map(drop),
+        cuMemHostAlloc => allocate_pinned,
+        cuMemAllocHost_v2 => |u: Unlocked, out, bytes| allocate_pinned(u, out, bytes, 0),
         cuMemAllocPitch_v2 => allocate_pitched,
         cuMemFree_v2 | cudaFree => |u: Unlocked, address| free(u, address, ON_DEVICE),
         cuMemFreeHost | cudaFreeHost => |u: Unlocked, address| free(u, address, &[Origin::Pinned]),
@@ -217,18 +237,7 @@ pub(super) fn exports() -> Vec<Target> {
             let device = d.context()?.device;
             free.offer(d.machine.memory.free[device]).and(total.offer(d.config.memory))
         },
-        cuMemGetAddressRange_v2 => |d: &mut Driver, start: Out<u64>, bytes: Out<u64>, address| {
-            let buffer = d.machine.memory.containing(address).ok_or(Status::NOT_FOUND)?;
-            start.offer(buffer.extent().start).and(bytes.offer(buffer.bytes()))
-        },
-        cuMemHostGetDevicePointer_v2 | cudaHostGetDevicePointer => |d: &mut Driver, out: Out<u64>, address| {
-            if buffer_at(d, address)?.store.is_on_host() { out.set(address) } else { Err(Status::INVALID_VALUE) }
-        },
-        cuPointerGetAttribute => |d: &mut Driver, out, attribute, address| {
-            buffer_at(d, address).map(drop).and_then(|()| pointer_attribute(d, out, attribute, address))
-        },
-        cuPointerGetAttributes => pointer_attributes,
-        cuMemAdvise | cuMemAdvise_v2 | cudaMemAdvise | cudaMemAdvise_v2 => hint,
-        cuMemPrefetchAsync | cuMemPrefetchAsync_v2 | cudaMemPrefetchAsync | cudaMemPrefetchAsync_v2 => hint,
+        cuMemHostRegister_v2 | cudaHostRegister => register,
+        cuMemHostUnregister | cudaHostUnregister => unregister,
     }
 }

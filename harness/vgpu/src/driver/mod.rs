@@ -19,9 +19,11 @@ mod launch;
 mod library;
 mod link;
 mod lookup;
+mod mapping;
 mod memory;
 mod module;
 mod operation;
+mod pointer;
 mod pool;
 mod reporting;
 mod runtime;
@@ -29,6 +31,7 @@ mod schedule;
 mod state;
 mod status;
 mod stream;
+mod volume;
 
 pub(crate) use lookup::{not_modelled, on_call_not_modelled};
 pub(crate) use state::{Driver, lock};
@@ -45,8 +48,11 @@ pub(crate) fn targets() -> Vec<Target> {
         library::exports,
         link::exports,
         memory::exports,
+        mapping::exports,
+        pointer::exports,
         pool::exports,
         copy::exports,
+        volume::exports,
         stream::exports,
         launch::exports,
         lookup::exports,

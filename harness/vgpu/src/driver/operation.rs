@@ -97,10 +97,11 @@ fn catch_up(unlocked: Unlocked, handle: Handle) -> Outcome {
 /// The buffer that a view lies in, or a finding. `whose` follows words such as "4-byte read" in its message.
 pub(super) fn locate<'a>(driver: &'a mut Driver, view: &View, how: Use, whose: &str) -> Outcome<&'a Buffer> {
     let (memory, span) = (&driver.machine.memory, view.span());
-    if memory.containing(view.address).is_none_or(|buffer| span > buffer.extent().end - view.address) {
+    if memory.containing(view.address).is_none_or(|buffer| !buffer.holds(view.address, span)) {
         let message = format!("{span}-byte {} {whose} {}", how.noun(), memory.describe(view.address, span));
         return Err(driver.refuse(Status::ILLEGAL_ADDRESS, FindingKind::OutOfBounds, message));
     }
+    driver.require_granted(view.address..view.address + span, None, how)?;
     driver.machine.memory.containing(view.address).ok_or(Status::ILLEGAL_ADDRESS)
 }
 

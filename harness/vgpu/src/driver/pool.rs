@@ -20,20 +20,28 @@ const NO_ACCESS: u32 = 0;
 const READ_WRITE: u32 = 3;
 /// The `CUmemLocationType` of a device, and the `CUmemAllocationType` of ordinary memory.
 const DEVICE: u32 = 1;
-const PINNED: u32 = 1;
+pub(super) const PINNED: u32 = 1;
 
 /// A `CUmemLocation`.
 #[repr(C)]
-struct Location {
+#[derive(Clone, Copy)]
+pub(super) struct Location {
     kind: u32,
-    id: c_int,
+    pub id: c_int,
+}
+
+impl Location {
+    /// Whether it is the host, or a NUMA node of it.
+    pub fn is_on_host(&self) -> bool {
+        matches!(self.kind, 2..=4)
+    }
 }
 
 /// A `CUmemAccessDesc`.
 #[repr(C)]
-struct Grant {
-    location: Location,
-    flags: u32,
+pub(super) struct Grant {
+    pub location: Location,
+    pub flags: u32,
 }
 
 /// The start of a `CUmemPoolProps`.
@@ -51,7 +59,7 @@ fn pool(driver: &mut Driver, handle: Handle) -> Outcome<&mut Pool> {
     driver.pools.get_mut(&handle).filter(|pool| !pool.destroyed).ok_or(Status::INVALID_VALUE)
 }
 
-fn device_at(driver: &Driver, location: &Location) -> Outcome<usize> {
+pub(super) fn device_at(driver: &Driver, location: &Location) -> Outcome<usize> {
     if location.kind != DEVICE {
         return Err(Status::INVALID_VALUE);
     }

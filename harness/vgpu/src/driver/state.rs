@@ -18,6 +18,8 @@ use super::{
     handle::Handle,
     library::{Library, LibraryKernel},
     link::Link,
+    mapping::Physical,
+    pointer::Remarks,
     status::Status,
 };
 use crate::{
@@ -95,6 +97,8 @@ pub(crate) struct Stream {
     pub name: &'static str,
     pub flags: u32,
     pub priority: c_int,
+    /// The attributes that have been set, by `CUlaunchAttributeID`. They are hints.
+    pub hints: BTreeMap<u32, Vec<u8>>,
     /// Its work so far, with all that the work comes after.
     pub work: Clock,
     /// Present if the last thing that it was given is a kernel, with that work's id.
@@ -103,7 +107,15 @@ pub(crate) struct Stream {
 
 impl Stream {
     pub fn new(context: Handle, name: &'static str) -> Stream {
-        Stream { context, name, flags: 0, priority: 0, work: Clock::default(), last_kernel: None }
+        Stream {
+            context,
+            name,
+            flags: 0,
+            priority: 0,
+            hints: BTreeMap::new(),
+            work: Clock::default(),
+            last_kernel: None,
+        }
     }
 }
 
@@ -203,6 +215,9 @@ pub(crate) struct Driver {
     pub events: FxHashMap<Handle, Event>,
     /// A device's default pool has the handle of its primary context.
     pub pools: FxHashMap<Handle, Pool>,
+    pub physical: FxHashMap<Handle, Physical>,
+    /// By the buffer's start.
+    pub remarks: FxHashMap<u64, Remarks>,
     pub operations: FxHashMap<Handle, Operation>,
     pub cublas: cublas::Objects,
     last_handle: Handle,
@@ -269,6 +284,8 @@ impl Driver {
             links: FxHashMap::default(),
             streams: FxHashMap::default(),
             events: FxHashMap::default(),
+            physical: FxHashMap::default(),
+            remarks: FxHashMap::default(),
             operations: FxHashMap::default(),
             cublas: cublas::Objects::default(),
             last_handle,

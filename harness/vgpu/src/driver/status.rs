@@ -68,6 +68,8 @@ errors! {
     705 PEER_ACCESS_NOT_ENABLED c"peer access has not been enabled",
     709 CONTEXT_IS_DESTROYED c"context is destroyed",
     710 ASSERT c"device-side assert triggered",
+    712 HOST_MEMORY_ALREADY_REGISTERED c"part or all of the requested memory range is already mapped",
+    713 HOST_MEMORY_NOT_REGISTERED c"pointer does not correspond to a registered memory region",
     714 HARDWARE_STACK_ERROR c"hardware stack error",
     716 MISALIGNED_ADDRESS c"misaligned address",
     718 INVALID_PC c"invalid program counter",

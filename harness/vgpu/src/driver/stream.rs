@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     background,
-    entry::{Out, Unlocked, exports},
+    entry::{In, Out, Unlocked, exports},
     handle::Handle,
     state::{Driver, Event, Stream, Task},
     status::{Outcome, Status},
@@ -139,6 +139,43 @@ fn destroy_stream(driver: &mut Driver, handle: Handle) -> Outcome {
     driver.healthy()
 }
 
+const PRIORITY: u32 = 8;
+
+/// The size of each `CUlaunchAttributeID` that a stream has: its window in the L2 cache, how the host waits for it, its
+/// priority, and its domain for memory fences.
+fn attribute_bytes(attribute: u32) -> Outcome<usize> {
+    match attribute {
+        1 => Ok(32),
+        3 | PRIORITY | 10 => Ok(4),
+        9 => Ok(2),
+        _ => Err(Status::INVALID_VALUE),
+    }
+}
+
+fn get_attribute(driver: &mut Driver, stream: Handle, attribute: u32, out: Out<u8>) -> Outcome {
+    let (stream, bytes) = (driver.stream(stream)?.1, attribute_bytes(attribute)?);
+    match (stream.hints.get(&attribute), attribute) {
+        (_, PRIORITY) => out.set_all(stream.priority.to_le_bytes()),
+        (Some(value), _) => out.set_all(value.iter().copied()),
+        (None, 3) => out.set_all(1_u32.to_le_bytes()), // the driver chooses how to wait
+        (None, _) => out.set_all(vec![0; bytes]),
+    }
+}
+
+fn set_attribute(driver: &mut Driver, stream: Handle, attribute: u32, value: In<u8>) -> Outcome {
+    let (stream, value) = (driver.stream(stream)?.1, value.slice(attribute_bytes(attribute)?)?);
+    match value.try_into() {
+        Ok(priority) if attribute == PRIORITY => stream.priority = c_int::from_le_bytes(priority).clamp(-5, 0),
+        _ => _ = stream.hints.insert(attribute, value.to_vec()),
+    }
+    Ok(())
+}
+
+fn copy_attributes(driver: &mut Driver, to: Handle, from: Handle) -> Outcome {
+    let attributes = driver.stream(from).map(|(_, from)| (from.hints.clone(), from.priority))?;
+    driver.stream(to).map(|(_, to)| (to.hints, to.priority) = attributes)
+}
+
 /// Capture is not modelled, so none can have begun.
 fn not_capturing(driver: &mut Driver, stream: Handle, status: Out<u32>) -> Outcome {
     driver.stream(stream).and_then(|_| status.set(0))
@@ -225,11 +262,17 @@ pub(super) fn exports() -> Vec<Target> {
     exports! {
         cuStreamCreate | cudaStreamCreateWithFlags => |d: &mut Driver, out, flags| create_stream(d, out, flags, 0),
         cuStreamCreateWithPriority | cudaStreamCreateWithPriority => create_stream,
-        cuStreamDestroy_v2 | cudaStreamDestroy => destroy_stream,
+        cuStreamDestroy | cuStreamDestroy_v2 | cudaStreamDestroy => destroy_stream,
         cuStreamSynchronize | cudaStreamSynchronize => |u: Unlocked, stream| u.wait(|d| d.stream_order(stream)),
         cuStreamQuery | cudaStreamQuery => |u: Unlocked, stream| u.query(|d| d.stream_order(stream)),
         cuStreamWaitEvent | cudaStreamWaitEvent => wait_for_event,
         cuStreamGetCtx => |d: &mut Driver, stream, out: Out<Handle>| out.set(d.stream(stream)?.1.context),
+        cuStreamGetCtx_v2 => |d: &mut Driver, stream, out: Out<Handle>, green: Out<Handle>| {
+            out.offer(d.stream(stream)?.1.context).and(green.offer(0))
+        },
+        cuStreamGetAttribute | cudaStreamGetAttribute => get_attribute,
+        cuStreamSetAttribute | cudaStreamSetAttribute => set_attribute,
+        cuStreamCopyAttributes | cudaStreamCopyAttributes => copy_attributes,
         cuStreamGetFlags | cudaStreamGetFlags => |d: &mut Driver, stream, out: Out<u32>| out.set(d.stream(stream)?.1.flags),
         cuStreamGetPriority | cudaStreamGetPriority => |d: &mut Driver, stream, out: Out<c_int>| out.set(d.stream(stream)?.1.priority),
         cuStreamGetId | cudaStreamGetId => |d: &mut Driver, stream, out: Out<Handle>| out.set(d.stream(stream)?.0),
@@ -242,10 +285,10 @@ pub(super) fn exports() -> Vec<Target> {
         cudaStreamCreate => |d: &mut Driver, out| create_stream(d, out, 0, 0),
         cudaEventCreate => |d: &mut Driver, out| create_event(d, out, 0),
         cuStreamAttachMemAsync | cudaStreamAttachMemAsync => |d: &mut Driver, stream| d.stream(stream).map(drop),
-        cuLaunchHostFunc | cudaLaunchHostFunc => host_function,
+        cuLaunchHostFunc | cuLaunchHostFunc_v2 | cudaLaunchHostFunc | cudaLaunchHostFunc_v2 => host_function,
         cuStreamAddCallback | cudaStreamAddCallback => add_callback,
         cuEventCreate | cudaEventCreateWithFlags => create_event,
-        cuEventDestroy_v2 | cudaEventDestroy => destroy_event,
+        cuEventDestroy | cuEventDestroy_v2 | cudaEventDestroy => destroy_event,
         cuEventRecord | cuEventRecordWithFlags | cudaEventRecord | cudaEventRecordWithFlags => |u: Unlocked, event, stream| u.submit(|d| record(d, event, stream)),
         cuEventSynchronize | cudaEventSynchronize => |u: Unlocked, event| u.wait(|d| d.event_order(event)),
         cuEventQuery | cudaEventQuery => |u: Unlocked, event| u.query(|d| d.event_order(event)),

@@ -77,9 +77,11 @@ fn what_is_missing_is_named() {
     // SAFETY: it is given a place for its result.
     let refused = unsafe { sys::cuGraphCreate(&mut std::ptr::null_mut(), 0) }.result().unwrap_err();
     assert_eq!(refused.error_name().unwrap(), c"CUDA_ERROR_NOT_SUPPORTED");
-    // SAFETY: the virtual driver looks at neither argument. NVRTC makes this call, so it must leave no finding.
-    assert_eq!(unsafe { sys::cuGetExportTable(std::ptr::null_mut(), std::ptr::null()) }, CUDA_ERROR_NOT_SUPPORTED);
     assert_one(&vgpu::take_findings(), Unsupported, "cuGraphCreate");
+    // SAFETY: the virtual driver looks at neither argument. NVIDIA's runtime makes this call as it starts.
+    assert_eq!(unsafe { sys::cuGetExportTable(std::ptr::null_mut(), std::ptr::null()) }, CUDA_ERROR_NOT_SUPPORTED);
+    let program = std::env::current_exe().unwrap();
+    assert_one(&vgpu::take_findings(), Unsupported, &format!("the static CUDA runtime in {}", program.display()));
 
     let ptx = module(".entry fine() { ret; }", "wgmma.fence.sync.aligned; mov.u32 r0, %clusterid.x;");
     let missing = vec!["wgmma.fence.sync.aligned".to_owned(), "%clusterid.x".to_owned()];

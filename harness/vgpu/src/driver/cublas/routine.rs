@@ -5,7 +5,7 @@ use std::ffi::c_int;
 
 use kernelproof_machine::{
     Finding, FindingKind,
-    memory::{Use, is_host_address},
+    memory::{Origin, Use, is_host_address},
 };
 
 use super::{
@@ -146,7 +146,13 @@ impl Routine<'_> {
             let may_use = driver.context().map(|context| context.handle).map(|context| driver.access_rule(context))?;
             let what = format!("of {} by {name}", operand.name);
             let buffer = operation::locate(driver, &view, how, &what)?;
-            if let (false, Err(why)) = (buffer.store.is_on_host(), may_use(&buffer.owner)) {
+            let refusal = match buffer.owner.origin {
+                Origin::Reserved => {
+                    buffer.denial(view.address..view.address + view.span(), Some(self.settings.device), how)
+                }
+                _ => may_use(&buffer.owner).err().filter(|_| !buffer.store.is_on_host()),
+            };
+            if let Some(why) = refusal {
                 return Err(fault(driver, FindingKind::WrongDevice, format!("{} of {name}: {why}", operand.name)));
             }
             let (excess, bytes) = (view.address % view.element_bytes, view.element_bytes);

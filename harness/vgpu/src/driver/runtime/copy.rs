@@ -16,7 +16,7 @@ use crate::{
 const HOST_TO_HOST: u32 = 0;
 const HOST_TO_DEVICE: u32 = 1;
 const DEVICE_TO_HOST: u32 = 2;
-const DEVICE_TO_DEVICE: u32 = 3;
+pub(super) const DEVICE_TO_DEVICE: u32 = 3;
 const DEFAULT: u32 = 4;
 
 pub(super) fn sides(to: u64, from: u64, kind: u32) -> Outcome<(Side, Side)> {

@@ -6,6 +6,7 @@ mod errors;
 mod kernels;
 mod properties;
 mod symbols;
+mod volume;
 
 use std::{cell::Cell, ffi::c_int};
 
@@ -14,7 +15,7 @@ pub(super) use errors::note_error;
 use super::{
     context,
     entry::{Out, Unlocked, exports},
-    memory::{allocate_here, allocate_pitched},
+    memory::{allocate_here, allocate_pinned, allocate_pitched},
     state::Driver,
     status::{Outcome, Status},
 };
@@ -63,7 +64,12 @@ fn set_peer_access(driver: &mut Driver, ordinal: c_int, enabled: bool) -> Outcom
 /// Unlike the driver, the runtime gives a null pointer for no bytes.
 fn allocate(unlocked: Unlocked, out: Out<u64>, bytes: u64, origin: Origin) -> Outcome {
     out.set(0)?;
-    if bytes == 0 { Ok(()) } else { allocate_here(unlocked, out, bytes, origin) }
+    if bytes == 0 { Ok(()) } else { allocate_here(unlocked, out, bytes, origin).map(drop) }
+}
+
+fn allocate_rows(unlocked: Unlocked, out: Out<u64>, pitch: Out<u64>, width: u64, height: u64) -> Outcome {
+    out.set(0).and(pitch.set(0))?;
+    if width == 0 || height == 0 { Ok(()) } else { allocate_pitched(unlocked, out, pitch, width, height) }
 }
 
 /// The start of a `cudaPointerAttributes`.
@@ -87,11 +93,11 @@ fn pointer_attributes(driver: &mut Driver, out: Out<PointerAttributes>, address:
         });
     };
     let (memory_type, on_host) = match buffer.owner.origin {
-        Origin::Pinned => (1, address),
+        origin if origin.is_pinned() => (1, address),
         origin if origin.is_managed() => (3, address),
         _ => (2, 0),
     };
-    out.set(PointerAttributes { memory_type, device: buffer.owner.device as c_int, on_device: address, on_host })
+    out.set(PointerAttributes { memory_type, device: buffer.device_at(address) as c_int, on_device: address, on_host })
 }
 
 thread_local! {
@@ -118,13 +124,22 @@ pub(super) fn exports() -> Vec<Target> {
         cudaDeviceDisablePeerAccess => |d: &mut Driver, ordinal| set_peer_access(d, ordinal, false),
         cudaMalloc => |u: Unlocked, out, bytes| allocate(u, out, bytes, Origin::Driver),
         cudaMallocManaged => |u: Unlocked, out, bytes| allocate(u, out, bytes, Origin::Managed),
-        cudaMallocHost | cudaHostAlloc => |u: Unlocked, out, bytes| allocate(u, out, bytes, Origin::Pinned),
-        cudaMallocPitch => |u: Unlocked, out: Out<u64>, pitch: Out<u64>, width: u64, height: u64| {
-            out.set(0).and(pitch.set(0))?;
-            if width == 0 || height == 0 { Ok(()) } else { allocate_pitched(u, out, pitch, width, height) }
+        cudaMallocHost => |u: Unlocked, out, bytes| allocate(u, out, bytes, Origin::Pinned),
+        cudaHostAlloc => |u: Unlocked, out: Out<u64>, bytes: u64, flags| {
+            if bytes == 0 { out.set(0) } else { allocate_pinned(u, out, bytes, flags) }
         },
+        cudaMallocPitch => allocate_rows,
         cudaPointerGetAttributes => pointer_attributes,
         cudaThreadExchangeStreamCaptureMode | cuThreadExchangeStreamCaptureMode => exchange_capture_mode,
     };
-    [own, copy::exports(), errors::exports(), kernels::exports(), properties::exports(), symbols::exports()].concat()
+    [
+        own,
+        copy::exports(),
+        errors::exports(),
+        kernels::exports(),
+        properties::exports(),
+        symbols::exports(),
+        volume::exports(),
+    ]
+    .concat()
 }

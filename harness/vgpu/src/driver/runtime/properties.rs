@@ -50,6 +50,7 @@ const FIELDS: &[(u32, [usize; 2])] = &[
     (36, [608, GONE]), // memoryClockRate
     (37, [612, 592]),  // memoryBusWidth
     (38, [616, 596]),  // l2CacheSize
+    (108, [620, 600]), // persistingL2CacheMaxSize
     (39, [624, 604]),  // maxThreadsPerMultiProcessor
     (78, [628, 608]),  // streamPrioritiesSupported
     (79, [632, 612]),  // globalL1CacheSupported
@@ -59,9 +60,11 @@ const FIELDS: &[(u32, [usize; 2])] = &[
     (83, [652, 636]),  // managedMemory
     (87, [668, GONE]), // singleToDoublePrecisionPerfRatio
     (89, [676, 656]),  // concurrentManagedAccess
+    (91, [684, 664]),  // canUseHostPointerForRegisteredMem
     (95, [688, 668]),  // cooperativeLaunch
     (97, [696, 672]),  // sharedMemPerBlockOptin
     (106, [712, 688]), // maxBlocksPerMultiProcessor
+    (109, [716, 692]), // accessPolicyMaxWindowSize
     (111, [720, 696]), // reservedSharedMemPerBlock
     (99, [728, 704]),  // hostRegisterSupported
     (115, [744, 720]), // memoryPoolsSupported

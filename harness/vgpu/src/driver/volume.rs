@@ -1,0 +1,143 @@
+//! Copies that a structure describes: of a plane, of a volume, which is a copy of each of its planes, and of a batch.
+
+use kernelproof_machine::memory::is_host_address;
+
+use super::{
+    copy::{self, Call, Shape, Side, device, host, unified},
+    entry::{In, Unlocked, exports},
+    handle::Handle,
+    schedule::Effort,
+    status::{Outcome, Status},
+};
+use crate::forward::Target;
+
+/// One end of a copy of a volume.
+#[derive(Clone, Copy)]
+pub(super) struct Volume {
+    /// Where the allocation starts, and its pitch.
+    pub side: Side,
+    /// From one plane to the next.
+    pub rows: u64,
+    /// Where the copy starts, in bytes, rows and planes.
+    pub position: [u64; 3],
+}
+
+impl Volume {
+    /// The start of each plane of an extent, which is in bytes, rows and planes too.
+    pub fn planes(self, [_, height, depth]: [u64; 3]) -> Outcome<impl Iterator<Item = Side>> {
+        let Volume { side, rows, position: [x, y, z] } = self;
+        if depth > 1 && y.saturating_add(height) > rows {
+            return Err(Status::INVALID_VALUE);
+        }
+        Ok((0..depth).map(move |plane| {
+            let row = z.wrapping_add(plane).wrapping_mul(rows).wrapping_add(y);
+            Side { address: side.address.wrapping_add(row.wrapping_mul(side.pitch)).wrapping_add(x), ..side }
+        }))
+    }
+}
+
+pub(super) fn copy(unlocked: Unlocked, to: Volume, from: Volume, extent: [u64; 3], call: Call) -> Outcome {
+    let shape = Shape { width: extent[0], height: extent[1] };
+    to.planes(extent)?.zip(from.planes(extent)?).try_for_each(|(to, from)| copy::copy(unlocked, to, from, shape, call))
+}
+
+pub(super) fn no_arrays<T>(unlocked: Unlocked) -> Outcome<T> {
+    unlocked.with(|driver| Err(driver.unsupported("copies of arrays")))
+}
+
+/// The middle of each end of a `CUDA_MEMCPY2D` or a `CUDA_MEMCPY3D`.
+#[repr(C)]
+struct Pointer {
+    memory_type: u32,
+    host: u64,
+    device: u64,
+    array: u64,
+}
+
+impl Pointer {
+    fn side(&self, unlocked: Unlocked, pitch: u64) -> Outcome<Side> {
+        let start = match self.memory_type {
+            1 => host(self.host),
+            2 => device(self.device),
+            3 => return no_arrays(unlocked),
+            4 => unified(self.device),
+            _ => return Err(Status::INVALID_VALUE),
+        };
+        Ok(Side { pitch, ..start })
+    }
+}
+
+#[repr(C)]
+struct End2d {
+    position: [u64; 2],
+    pointer: Pointer,
+    pitch: u64,
+}
+
+#[repr(C)]
+struct End3d {
+    position: [u64; 3],
+    level_of_detail: u64,
+    pointer: Pointer,
+    /// Only a copy between peers has one.
+    context: Handle,
+    pitch: u64,
+    rows: u64,
+}
+
+#[repr(C)]
+struct Request<End, const DIMENSIONS: usize> {
+    from: End,
+    to: End,
+    extent: [u64; DIMENSIONS],
+}
+
+fn copy_2d(unlocked: Unlocked, request: In<Request<End2d, 2>>, call: Call) -> Outcome {
+    let Request { from, to, extent: [width, height] } = request.get()?;
+    let [to, from] = [to, from].map(|&End2d { position: [x, y], ref pointer, pitch }| {
+        pointer.side(unlocked, pitch).map(|side| Volume { side, rows: 0, position: [x, y, 0] })
+    });
+    copy(unlocked, to?, from?, [*width, *height, 1], call)
+}
+
+fn copy_3d(unlocked: Unlocked, request: In<Request<End3d, 3>>, call: Call) -> Outcome {
+    let Request { from, to, extent } = request.get()?;
+    let [to, from] = [to, from].map(|&End3d { position, ref pointer, pitch, rows, .. }| {
+        pointer.side(unlocked, pitch).map(|side| Volume { side, rows, position })
+    });
+    copy(unlocked, to?, from?, *extent, call)
+}
+
+/// The attributes of a batch are hints, but for one that says whether a source on the host is read in the stream's
+/// order or during the call. To run the stream before and after such a copy serves both, and is no wait by the host.
+fn copy_batch(unlocked: Unlocked, to: In<u64>, from: In<u64>, bytes: In<u64>, count: usize, stream: Handle) -> Outcome {
+    // The manual forbids the legacy default stream, which has its context's handle.
+    let is_legacy = unlocked.with(|driver| driver.stream(stream).map(|(handle, stream)| handle == stream.context))?;
+    if is_legacy || count == 0 {
+        return Err(Status::INVALID_VALUE);
+    }
+    let reads_host = from.slice(count)?.iter().copied().any(is_host_address);
+    let catch_up = || unlocked.run(&unlocked.with(|driver| driver.stream_order(stream))?, Effort::Try);
+    reads_host.then(catch_up).transpose()?;
+    for ((&to, &from), &bytes) in to.slice(count)?.iter().zip(from.slice(count)?).zip(bytes.slice(count)?) {
+        copy::linear(unlocked, unified(to), unified(from), bytes, Call::Async(stream))?;
+    }
+    reads_host.then(catch_up).transpose().map(drop)
+}
+
+pub(super) fn exports() -> Vec<Target> {
+    use Call::{Async, Plain};
+    type Unused = usize;
+    exports! {
+        cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2 => |u: Unlocked, request| copy_2d(u, request, Plain),
+        cuMemcpy2DAsync_v2 => |u: Unlocked, request, on| copy_2d(u, request, Async(on)),
+        cuMemcpy3D_v2 => |u: Unlocked, request| copy_3d(u, request, Plain),
+        cuMemcpy3DPeer => |u: Unlocked, request| copy::between_peers(u, || copy_3d(u, request, Plain)),
+        cuMemcpy3DAsync_v2 | cuMemcpy3DPeerAsync => |u: Unlocked, request, on| copy_3d(u, request, Async(on)),
+        cuMemcpyBatchAsync_v2 | cudaMemcpyBatchAsync__13 =>
+            |u: Unlocked, to, from, bytes, count, _: Unused, _: Unused, _: Unused, on| copy_batch(u, to, from, bytes, count, on),
+        cuMemcpyBatchAsync | cudaMemcpyBatchAsync => |u: Unlocked, to, from, bytes, count, _: Unused, _: Unused, _: Unused, _: Unused, on| {
+            copy_batch(u, to, from, bytes, count, on)
+        },
+    }
+}
