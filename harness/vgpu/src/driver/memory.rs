@@ -69,14 +69,7 @@ pub(super) fn make_room(unlocked: Unlocked, bytes: u64) -> Outcome {
 }
 
 /// `parent` is the context or pool that the buffer belongs to.
-pub(super) fn allocate(
-    driver: &mut Driver,
-    out: Out<u64>,
-    bytes: u64,
-    origin: Origin,
-    device: usize,
-    parent: Handle,
-) -> Outcome<u64> {
+pub(super) fn allocate(driver: &mut Driver, bytes: u64, origin: Origin, device: usize, parent: Handle) -> Outcome<u64> {
     if bytes == 0 {
         return Err(Status::INVALID_VALUE);
     }
@@ -99,7 +92,6 @@ pub(super) fn allocate(
         _ => driver.machine.memory.allocate_on_host(owner, bytes as usize).ok(),
     };
     driver.machine.memory.allocation_failed |= address.is_none();
-    out.set(address.unwrap_or(0))?;
     address.ok_or(Status::OUT_OF_MEMORY)
 }
 
@@ -112,7 +104,9 @@ pub(super) fn allocate_here(unlocked: Unlocked, out: Out<u64>, bytes: u64, origi
     caller::record();
     unlocked.with(|driver| {
         let (context, device) = driver.context().map(|context| (context.handle, context.device))?;
-        allocate(driver, out, bytes, origin, device, context)
+        out.set(0)?;
+        let address = allocate(driver, bytes, origin, device, context)?;
+        out.set(address).map(|()| address)
     })
 }
 
@@ -162,7 +156,7 @@ fn free(unlocked: Unlocked, address: u64, origins: &[Origin]) -> Outcome {
     })
 }
 
-fn free_async(driver: &mut Driver, address: u64, stream: Handle) -> Outcome {
+pub(super) fn free_async(driver: &mut Driver, address: u64, stream: Handle) -> Outcome {
     driver.stream(stream)?;
     if address != 0 {
         freeable(driver, address, ON_DEVICE)?;

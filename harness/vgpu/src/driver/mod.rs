@@ -31,6 +31,7 @@ mod schedule;
 mod state;
 mod status;
 mod stream;
+mod tensor_allocator;
 mod volume;
 
 pub(crate) use lookup::{not_modelled, on_call_not_modelled};
@@ -60,6 +61,7 @@ pub(crate) fn targets() -> Vec<Target> {
         reporting::exports,
         runtime::exports,
         cublas::exports,
+        tensor_allocator::exports,
     ];
     files.into_iter().flat_map(|exports| exports()).collect()
 }

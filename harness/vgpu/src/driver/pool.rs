@@ -106,24 +106,27 @@ fn set_current(driver: &mut Driver, ordinal: c_int, handle: Handle) -> Outcome {
 }
 
 /// With no `handle`, the memory comes from the current pool of the stream's device.
+pub(super) fn allocate_on(driver: &mut Driver, bytes: u64, handle: Option<Handle>, stream: Handle) -> Outcome<u64> {
+    let context = driver.stream(stream)?.1.context;
+    let handle = handle.unwrap_or(driver.devices[driver.contexts[&context].device].pool);
+    let device = pool(driver, handle)?.device;
+    if bytes == 0 {
+        return Ok(0);
+    }
+    let start = allocate(driver, bytes, Origin::Pool, device, handle)?;
+    let pool = pool(driver, handle)?;
+    pool.used_bytes += bytes;
+    pool.peak_bytes = pool.peak_bytes.max(pool.used_bytes);
+    // The checker hears of it at once, since an unordered free could take the buffer away before its stream runs.
+    let work = driver.next_work(stream, "an allocation")?;
+    driver.record_whole(&work, Act::Allocate, start);
+    Ok(start)
+}
+
 fn allocate_async(unlocked: Unlocked, out: Out<u64>, bytes: u64, handle: Option<Handle>, stream: Handle) -> Outcome {
     make_room(unlocked, bytes)?;
-    unlocked.submit(|driver| {
-        let context = driver.stream(stream)?.1.context;
-        let handle = handle.unwrap_or(driver.devices[driver.contexts[&context].device].pool);
-        let device = pool(driver, handle)?.device;
-        if bytes == 0 {
-            return out.set(0);
-        }
-        let start = allocate(driver, out, bytes, Origin::Pool, device, handle)?;
-        let pool = pool(driver, handle)?;
-        pool.used_bytes += bytes;
-        pool.peak_bytes = pool.peak_bytes.max(pool.used_bytes);
-        // The checker hears of it at once, since an unordered free could take the buffer away before its stream runs.
-        let work = driver.next_work(stream, "an allocation")?;
-        driver.record_whole(&work, Act::Allocate, start);
-        Ok(())
-    })
+    out.set(0)?;
+    out.set(unlocked.submit(|driver| allocate_on(driver, bytes, handle, stream))?)
 }
 
 /// By `CUmemPool_attribute`. A pool reserves no more than it uses.

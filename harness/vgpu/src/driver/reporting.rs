@@ -13,6 +13,7 @@ use kernelproof_machine::{Arch, Finding, FindingKind, Settings};
 
 use super::{
     entry::{In, Out, Unlocked, exports},
+    runtime,
     schedule::Effort,
     state::{DRIVER, Driver},
     status::{Outcome, Status},
@@ -147,6 +148,7 @@ fn checkpoint(unlocked: Unlocked, test: In<c_char>, out: Out<*const c_char>) -> 
         driver.recover();
         Ok(())
     })?;
+    runtime::take_last_error();
     let answer = CString::new(answer.to_string()).or(Err(Status::UNKNOWN))?;
     out.set(answer.as_ptr())?;
     LAST_ANSWER.set(answer);

@@ -223,6 +223,8 @@ pub(crate) struct Driver {
     last_handle: Handle,
     pub queue: Queue<Task>,
     pub checker: StreamChecker,
+    /// The other streams that PyTorch has said a tensor's buffer is used on, by the buffer's start.
+    pub recorded_streams: FxHashMap<u64, FxHashSet<Handle>>,
     /// The buffers whose free is queued.
     pub freeing: FxHashSet<u64>,
     /// Modules whose variables must last until the work up to some id is over.
@@ -291,6 +293,7 @@ impl Driver {
             last_handle,
             queue: Queue::default(),
             checker: StreamChecker::default(),
+            recorded_streams: FxHashMap::default(),
             freeing: FxHashSet::default(),
             unloaded: VecDeque::new(),
             queries: 0,

@@ -22,7 +22,7 @@ use crate::{
 
 pub(super) const LEGACY: Handle = 1;
 const PER_THREAD: Handle = 2;
-const NON_BLOCKING: u32 = 1;
+pub(super) const NON_BLOCKING: u32 = 1;
 const DISABLE_TIMING: u32 = 2;
 
 thread_local! {

@@ -6,7 +6,7 @@
 
 use std::{
     cell::Cell,
-    ffi::{CStr, OsStr, c_char, c_void},
+    ffi::{CStr, OsStr, c_char, c_int, c_void},
     os::unix::ffi::OsStrExt,
     path::PathBuf,
     sync::{LazyLock, Mutex, MutexGuard, PoisonError},
@@ -55,9 +55,32 @@ fn return_addresses() -> Vec<usize> {
     addresses
 }
 
+/// Runs some Python with the thread's pending exception set aside, since the hook would lose it. Python frees tensors,
+/// and so calls CUDA, while an exception is on its way to a handler.
+fn keeping_python_exception<T>(action: impl FnOnce() -> T) -> T {
+    type Exchange = extern "C" fn(*mut usize, *mut usize, *mut usize);
+    type Python = (extern "C" fn() -> c_int, extern "C" fn(c_int), Exchange, extern "C" fn(usize, usize, usize));
+    static PYTHON: LazyLock<Option<Python>> = LazyLock::new(|| {
+        let process = libloading::os::unix::Library::this();
+        // SAFETY: these are the types of the functions in Python's stable ABI, and an interpreter is never unloaded.
+        unsafe {
+            let (lock, unlock) = (*process.get(b"PyGILState_Ensure").ok()?, *process.get(b"PyGILState_Release").ok()?);
+            Some((lock, unlock, *process.get(b"PyErr_Fetch").ok()?, *process.get(b"PyErr_Restore").ok()?))
+        }
+    });
+    let Some((lock, unlock, fetch, restore)) = *PYTHON else { return action() };
+    let (state, [mut kind, mut value, mut traceback]) = (lock(), [0; 3]);
+    fetch(&mut kind, &mut value, &mut traceback);
+    let result = action();
+    restore(kind, value, traceback);
+    unlock(state);
+    result
+}
+
 fn stack() -> Stack {
     let (hook, mut line) = (*lock(&HOOK), [0; 4096]);
-    let length = hook.map_or(0, |hook| hook(line.as_mut_ptr(), line.len())).min(line.len());
+    let length = hook.map_or(0, |hook| keeping_python_exception(|| hook(line.as_mut_ptr(), line.len())));
+    let length = length.min(line.len());
     (return_addresses(), (length > 0).then(|| String::from_utf8_lossy(&line[..length]).into_owned()))
 }
 

@@ -30,7 +30,7 @@ extern "C" fn peek() -> c_int {
     LAST_ERROR.get()
 }
 
-extern "C" fn take() -> c_int {
+pub(in crate::driver) extern "C" fn take() -> c_int {
     set_error_unread(false);
     LAST_ERROR.take()
 }

@@ -10,7 +10,7 @@ mod volume;
 
 use std::{cell::Cell, ffi::c_int};
 
-pub(super) use errors::note_error;
+pub(super) use errors::{note_error, take as take_last_error};
 
 use super::{
     context,
