@@ -17,6 +17,7 @@ use crate::{
     memory::{StoreLog, Use, View, address::Place},
     overlap::Overlap,
     program::{Access, AtomicKind, Fence, Reg},
+    unused_loads::ThreadsByOp,
 };
 
 /// Something that a warp or its block does. The [`Context`] tells which warp, and at which operation.
@@ -226,6 +227,8 @@ pub(crate) struct Report {
     pub stale_reads: Vec<Finding>,
     stale_operations: FxHashSet<u32>,
     pub overlap: Overlap,
+    /// The threads that have carried out each predicated store.
+    pub stored: ThreadsByOp,
 }
 
 impl Report {

@@ -147,6 +147,13 @@ impl Span {
         self.contiguous = self.lanes.is_power_of_two();
     }
 
+    /// The access of all but some lanes, if any is left.
+    pub fn without(&self, dropped: u32) -> Option<Span> {
+        let lanes = self.lanes & !dropped;
+        let offsets = || each(lanes).map(|lane| self.offsets[lane]);
+        Some(Span { lanes, start: offsets().min()?, end: offsets().max()? + self.size, contiguous: false, ..*self })
+    }
+
     /// Whether a whole warp touches consecutive elements.
     #[inline]
     pub fn is_whole_row(&self) -> bool {

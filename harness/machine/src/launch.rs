@@ -9,6 +9,7 @@ use crate::{
     overlap::InFlight,
     program::Kernel,
     settings::Settings,
+    unused_loads::ThreadsByOp,
 };
 
 /// The size of a launch's grid in blocks, and of each block in threads.
@@ -110,6 +111,8 @@ pub(crate) struct Launch {
     pub budget: u64,
     /// Whether earlier launches were left unfinished, so that memory may lack what they would have written.
     pub incomplete: bool,
+    /// The threads that an earlier run of this launch has shown to make no use of a load.
+    pub unused_loads: ThreadsByOp,
 }
 
 impl std::ops::Deref for Launch {

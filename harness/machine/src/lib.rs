@@ -36,6 +36,7 @@ mod overlap;
 mod program;
 mod settings;
 mod state;
+mod unused_loads;
 
 pub use arch::{Arch, Limits, ParseArchError};
 pub use coverage::{Coverage, FileCoverage, Tally};

@@ -19,6 +19,7 @@ use crate::{
     overlap::InFlight,
     program::{Module, plain_name},
     settings::{Settings, Stats},
+    unused_loads::{self, ThreadsByOp},
 };
 
 /// For how many launches a buffer remembers who stored where.
@@ -88,7 +89,17 @@ pub struct Effects {
 
 impl Job {
     pub fn run(self) -> FinishedJob {
-        FinishedJob { parts: execute::<Checkers>(&self.0), launch: self.0 }
+        let Job(mut launch) = self;
+        let mut parts = execute::<Checkers>(&launch);
+        if parts.iter().flat_map(|part| &part.findings).any(|finding| finding.kind == FindingKind::Race) {
+            let (stored, warps) =
+                (Vec::from_iter(parts.iter().map(|part| &part.stored)), launch.geometry.threads().div_ceil(32));
+            launch.unused_loads = unused_loads::find(&launch.kernel.stored_loads, warps as usize, &stored);
+            if !launch.unused_loads.is_empty() {
+                parts = execute::<Checkers>(&launch);
+            }
+        }
+        FinishedJob { parts, launch }
     }
 }
 
@@ -177,7 +188,14 @@ impl Machine {
     pub fn prepare(&self, request: LaunchRequest) -> Job {
         let budget = self.settings.max_instructions.saturating_sub(self.stats.instructions);
         let (memory, settings) = (self.memory.clone(), self.settings);
-        Job(Launch { request, memory, settings, budget, incomplete: self.stats.partial })
+        Job(Launch {
+            request,
+            memory,
+            settings,
+            budget,
+            incomplete: self.stats.partial,
+            unused_loads: ThreadsByOp::default(),
+        })
     }
 
     /// Applies a job that this machine prepared. If memory that the kernel read has changed or was freed since then,

@@ -14,6 +14,7 @@ use crate::{
     memory::{Changes, StoreLog},
     overlap::Overlap,
     state::RunState,
+    unused_loads::ThreadsByOp,
 };
 
 /// The pages that a partial run may touch: 512 MiB.
@@ -35,6 +36,8 @@ pub(crate) struct Part {
     /// Whether a block was skipped or cut short.
     pub incomplete: bool,
     pub overlap: Overlap,
+    /// The threads that carried out each predicated store.
+    pub stored: ThreadsByOp,
 }
 
 /// The launch must start again with this observer, which knows why.
@@ -154,7 +157,8 @@ impl<'a, O: Observer> Run<'a, O> {
     /// Ends the run, however its execution ended.
     pub fn finish(self, ending: Flow) -> Result<Part, Restart<O>> {
         let RunState { launch, view, instructions, counts, printed, mut incomplete, .. } = self.state;
-        let Observation { observer, report: Report { mut findings, stale_reads, overlap, .. } } = self.observation;
+        let Observation { observer, report: Report { mut findings, stale_reads, overlap, stored, .. } } =
+            self.observation;
         let mut fault = None;
         match ending.err().map(|stop| *stop) {
             Some(Stop::Restart) => return Err(Restart(Box::new(observer.fork()))),
@@ -178,6 +182,7 @@ impl<'a, O: Observer> Run<'a, O> {
             store_logs,
             incomplete,
             overlap,
+            stored,
         })
     }
 }

@@ -298,6 +298,7 @@ pub struct Kernel {
     pub required_block: Option<[u32; 3]>,
     /// Whether it has atomic or volatile reads, with which threads can wait for each other.
     pub(crate) polls: bool,
+    pub(crate) stored_loads: Vec<StoredLoad>,
     pub(crate) locations: Vec<Location>,
     /// The pairs of barriers that unrolling may have made of one, found when they are first needed.
     pub(crate) barrier_copies: OnceLock<FxHashSet<(u32, u32)>>,
@@ -351,4 +352,12 @@ impl Kernel {
 pub(crate) fn extended(value: u64, width: u32, extend: Option<u64>) -> u64 {
     let unused = 64 - 8 * width;
     extend.map_or(value, |mask| ((value << unused) as i64 >> unused) as u64 & mask)
+}
+
+/// A global load whose value can reach nothing but the data of some predicated stores.
+pub(crate) struct StoredLoad {
+    pub pc: u32,
+    pub stores: Vec<u32>,
+    /// Whether a shuffle or the like comes on the way, so that one lane may store another's value.
+    pub crosses_lanes: bool,
 }

@@ -11,6 +11,7 @@ use super::{
     kernel::{Action, Constant, Function, Guard, Kernel, Location, MAX_OPS, Op, Param, Reg},
     module::{Module, align_of, hoisted_name, size_of},
     shared::{Rank, SharedLayout},
+    stored_loads,
     symbols::{Names, Symbol},
 };
 use crate::{
@@ -101,6 +102,7 @@ fn lower_entry(module: &Module, entry: usize) -> Kernel {
     }
     let Lowering { mut kernel, labels, constants, registers, .. } = lowering;
     if kernel.unsupported.is_empty() {
+        kernel.stored_loads = stored_loads::find(&kernel.ops);
         flow::finish(&mut kernel, &labels, constants, registers);
     }
     kernel

@@ -15,6 +15,7 @@ mod mbarrier;
 mod module;
 mod operands;
 mod shared;
+mod stored_loads;
 mod symbols;
 mod transfer;
 mod unrolling;
@@ -22,7 +23,7 @@ mod vectors;
 
 pub(crate) use kernel::{
     Access, Action, Atomic, AtomicKind, BarrierKind, Call, Callee, Constant, Fence, Op, Reg, Route, SCRATCH_ROWS,
-    Scope, extended,
+    Scope, StoredLoad, extended,
 };
 pub use kernel::{Kernel, Param};
 pub(crate) use mbarrier::phases_completed;

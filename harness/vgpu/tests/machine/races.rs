@@ -227,3 +227,22 @@ fn a_barrier_in_memory_orders_what_came_before_the_arrival() {
         add.u32 si, si, 256; add.u32 r2, r2, 1; setp.lt.u32 p0, r2, 3; @p0 bra PHASE;";
     twins((2, 64), Race, "shared `s`", body);
 }
+
+/// Triton's form for a tensor that is smaller than the block, updated in place.
+#[test]
+fn a_load_races_only_in_the_threads_that_use_its_value() {
+    let load = "and.b32 r0, t, 15; mad.wide.u32 ai, r0, 4, a; setp.lt.u32 p0, t, 16;
+        ld.global.u32 r1, [ai]; // here
+        add.u32 r2, r1, 1; @p0 st.global.u32 [ai], r2; // here\n";
+    let stored_elsewhere = "setp.eq.and.u32 p1, t, 20, bug; @p1 st.global.u32 [bi], r1;";
+    let shuffled = "shfl.sync.idx.b32 r3, r1, 1, 31, -1; setp.eq.and.u32 p1, t, 32, bug; @p1 st.global.u32 [bi], r3;";
+    twins((1, 64), Race, "by another thread of its block", &format!("{load}{stored_elsewhere}"));
+    twins(
+        (1, 64),
+        Race,
+        "by another thread of its block",
+        &format!("{load}{shuffled}").replace("t, 15", "t, 31").replace("t, 16", "t, 32"),
+    );
+    let deciding = format!("{load} setp.eq.u32 p1, r1, 99999; @p1 st.global.u32 [bi], 1;");
+    assert_eq!(Gpu::new().run(&module("", &deciding), (1, 64), false).findings[0].kind, Race);
+}

@@ -12,7 +12,7 @@
 //! - A missing acquire after an `atomicAdd` or `atomicInc` that counts arrivals, or before volatile data under no lock.
 //! - A fence and its flag in different threads, if a barrier, a shuffle or a vote comes between them. A fence counts
 //!   for all the lanes that execute it together.
-//! - Plain writes of the value that is already there, and the accesses that `program::idioms` excuses.
+//! - Plain writes of the value that is already there, and what `program::idioms` and `unused_loads` excuse.
 //! - One of many unordered reads of a byte, when flags order the others: see `shadow`.
 //! - Races with another launch or with the host. The driver's stream checker looks for those.
 //!
@@ -142,6 +142,20 @@ impl Observer for Races {
             Event::Fence { fence, lanes } => blocks[slot].order.fence(history, at.warp(), lanes, fence),
             Event::AsyncWait { lanes } => blocks[slot].order.await_handed_over(at.warp(), lanes),
             Event::Memory(event) if !event.is_speculative() => {
+                if matches!(event.transfer, Transfer::Store { .. })
+                    && at.kernel().ops[event.pc as usize].guard.is_some()
+                {
+                    report.stored.add(event.pc, at.warp(), event.span.lanes);
+                }
+                let used;
+                let event = match at.launch().unused_loads.lanes(event.pc, at.warp()) & event.span.lanes {
+                    0 => event,
+                    unused => {
+                        let Some(span) = event.span.without(unused) else { return Ok(()) };
+                        used = span;
+                        &MemoryEvent { span: &used, ..*event }
+                    }
+                };
                 let conflict = match event.place.space {
                     Space::Global => self.global(event, at, report)?,
                     Space::Shared => self.shared(event, at, report),
