@@ -21,7 +21,7 @@ STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 @functools.cache
 def is_users(module: str, file: str) -> bool:
     is_standard = file.startswith(STANDARD_LIBRARY) and f"-packages{os.sep}" not in file
-    is_generated = file.startswith("<") and module != "__main__"
+    is_generated = module != "__main__" and not os.path.exists(file)
     return not (is_standard or is_generated or module.partition(".")[0] in NOT_USERS)
 
 

@@ -1,0 +1,68 @@
+"""Adapts `torch.compile`. The kernels that Inductor writes are Triton's, and are checked like any other."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .. import after_import
+from ..timing import time_once
+
+# The launcher's module and class, now and in earlier versions.
+STATIC_LAUNCHERS = {
+    "torch._inductor.runtime.static_triton_launcher": "StaticallyLaunchedTritonKernel",
+    "torch._inductor.runtime.static_cuda_launcher": "StaticallyLaunchedCudaKernel",
+}
+
+
+def hide_from_dynamo() -> None:
+    """The replaced operators run Python inside compiled functions, which Dynamo would otherwise compile too."""
+    from torch._dynamo import trace_rules
+
+    trace_rules.add("_kernelproof")
+
+
+def configure() -> None:
+    from torch._inductor import config
+
+    # A remembered winner would leave the other configs unchecked.
+    config.autotune_local_cache = config.autotune_remote_cache = False
+    if "KERNELPROOF_SESSION" not in os.environ:
+        config.compile_threads = 1  # Only under `exec` does a child process get this glue and the driver.
+
+
+def benchmark_once() -> None:
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    def benchmark_gpu(function: Callable[[], Any], *_: Any, **options: Any) -> float | list[float]:
+        milliseconds = time_once(function)
+        return [milliseconds] if options.get("return_mode") == "all" else milliseconds
+
+    benchmarker.benchmark_gpu = benchmarker.benchmark_gpu_with_cuda_graph = benchmark_gpu
+
+
+def note_static_launches(module: str, class_name: str) -> None:
+    """Inductor's own launcher loads a kernel's file without Triton's help."""
+    from ..triton import note_missing_wgmma
+
+    launcher = getattr(sys.modules[module], class_name)
+    load = launcher.load_kernel
+
+    def note_and_load(self: Any, *args: Any) -> None:
+        if self.cubin_path and os.path.exists(self.cubin_path):
+            note_missing_wgmma(self.name, Path(self.cubin_path).read_bytes())
+        load(self, *args)
+
+    launcher.load_kernel = note_and_load
+
+
+def install() -> None:
+    after_import("torch._dynamo", hide_from_dynamo)
+    after_import("torch._inductor.config", configure)
+    after_import("torch._inductor.runtime.benchmarking", benchmark_once)
+    for module, class_name in STATIC_LAUNCHERS.items():
+        after_import(module, functools.partial(note_static_launches, module, class_name))

@@ -1,0 +1,94 @@
+"""Triton's kernels, and those of `torch.compile`. Run under `kernelproof exec -- pytest`."""
+
+import inspect
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from _kernelproof.driver import checkpoint
+from torch.testing import assert_close
+
+
+@pytest.fixture(autouse=True)
+def nothing_else_is_found():
+    yield
+    rest = checkpoint("the rest")
+    assert rest["findings"] + rest["unsupported"] == []
+
+
+@triton.jit
+def twice_kernel(x, y, n, BLOCK: tl.constexpr, MASKED: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    mask = at < n if MASKED else None
+    values = tl.load(x + at, mask=mask)
+    tl.store(y + at, 2 * values, mask=at < n)
+
+
+def twice(kernel, x, **options):
+    y = torch.empty_like(x)
+    kernel[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](x, y, len(x), **options)
+    return y
+
+
+def test_a_load_with_no_mask_is_found_at_its_line():
+    x = torch.randn(100, device="cuda")
+    assert_close(twice(twice_kernel, x, BLOCK=64, MASKED=True), 2 * x)
+    twice(twice_kernel, x, BLOCK=64, MASKED=False)
+    (finding,) = checkpoint("no mask")["findings"]
+    line = inspect.getsourcelines(twice_kernel.fn)[1] + 4
+    assert "out-of-bounds" in finding and f"test_triton.py:{line}" in finding
+
+
+def test_a_kernel_may_work_in_place_on_a_tensor_smaller_than_its_block():
+    x = torch.ones(16, device="cuda")
+    twice_kernel[(1,)](x, x, 16, BLOCK=16, MASKED=True)
+    assert x.tolist() == [2] * 16
+
+
+def test_a_launch_on_another_device_than_the_tensors_is_found():
+    x = torch.randn(100, device="cuda:1")
+    with torch.cuda.device(1):
+        assert_close(twice(twice_kernel, x, BLOCK=64, MASKED=True), 2 * x)
+    twice(twice_kernel, x, BLOCK=64, MASKED=True)
+    (finding,) = checkpoint("no device")["findings"]
+    assert "wrong-device" in finding
+
+
+def test_the_autotuner_runs_every_config_once_whatever_it_has_cached():
+    def tuned():
+        configs = [triton.Config({"BLOCK": block}) for block in (32, 64)]
+        return triton.autotune(configs, key=["n"], cache_results=True)(twice_kernel)
+
+    x = torch.randn(128, device="cuda")
+    for _ in range(2):
+        assert_close(twice(tuned(), x, MASKED=False), 2 * x)
+        assert checkpoint("both configs, then the winner") == {"findings": [], "unsupported": [], "launches": 3}
+    with pytest.raises(RuntimeError, match="CUDA error"):
+        twice(tuned(), x[:96].clone(), MASKED=False)
+    (finding,) = checkpoint("only the larger block overruns")["findings"]
+    assert "out-of-bounds" in finding
+
+
+@triton.jit
+def product_kernel(a, b, c, N: tl.constexpr):
+    at = tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
+    tl.store(c + at, tl.dot(tl.load(a + at), tl.load(b + at)))
+
+
+def test_a_dot_that_would_use_wgmma_runs():
+    a, b = torch.randn(2, 64, 64, device="cuda", dtype=torch.float16)
+    c = torch.empty(64, 64, device="cuda")
+    product_kernel[(1,)](a, b, c, 64)
+    assert_close(c, a.float() @ b.float(), atol=1e-3, rtol=1e-3)
+
+
+def test_a_compiled_function_runs_inductors_kernels_forward_and_backward():
+    def loss(x, weight):
+        return (x @ weight).softmax(-1).square().sum()
+
+    x, weight = torch.randn(2, 16, 16, device="cuda", requires_grad=True)
+    gradients = [torch.autograd.grad(function(x, weight), (x, weight)) for function in (torch.compile(loss), loss)]
+    assert_close(*gradients)
+    result = checkpoint("compiled")
+    assert 2 <= result["launches"] < 30 and result["findings"] + result["unsupported"] == []
