@@ -9,6 +9,7 @@ use super::host_lines::HostLines;
 use super::paths;
 use crate::base::files::shown;
 use crate::base::finding::{Finding, Kind, Site, SourceLine};
+use crate::base::text::join;
 use crate::case::Waiver;
 use crate::compile::demangle;
 use crate::engine::Reported;
@@ -89,7 +90,7 @@ impl Locator {
 
         let mut details = Vec::from_iter(kernel.iter().map(|kernel| format!("in kernel `{kernel}`")));
         let other = found.other.as_ref().map(|other| self.site(other));
-        details.extend(found.other.iter().zip(&other).map(|(raw, site)| other_party(raw, site)));
+        details.extend(found.site.iter().zip(&found.other).filter_map(|(site, other)| other_thread(site, other)));
         for (note, lines) in notes.iter().zip(&places) {
             details.push(format!("{} {}", note.text, describe_places(lines, &note.caller)));
         }
@@ -180,11 +181,12 @@ fn kernel_name(entry: &str) -> String {
     demangle(entry).map_or(entry.to_owned(), |kernel| kernel.name)
 }
 
-/// The thread that made the earlier access of a race, or waits at the other barrier.
-fn other_party(raw: &vgpu::Site, site: &Site) -> String {
-    let ([bx, by, bz], [tx, ty, tz]) = (raw.block, raw.thread);
-    let place = site.stack.first().map(|line| format!(" at {line}")).unwrap_or_default();
-    format!("the other is block ({bx},{by},{bz}) thread ({tx},{ty},{tz}){place}")
+/// Names the thread that made the earlier access of a race, or waits at the other barrier. Where the other site is the
+/// use of a bad value, it is mostly the same thread's.
+fn other_thread(site: &vgpu::Site, other: &vgpu::Site) -> Option<String> {
+    let is_another = (site.block, site.thread) != (other.block, other.thread);
+    is_another
+        .then(|| format!("the other thread is block ({}) thread ({})", join(other.block, ","), join(other.thread, ",")))
 }
 
 fn describe_places(lines: &[SourceLine], caller: &Caller) -> String {
