@@ -1,4 +1,4 @@
-//! Copies and memsets. Each is some rows of bytes, and most are one row.
+//! Copies. Each is some rows of bytes, and most are one row.
 //!
 //! Whether the host waits for one follows the driver's manual, "API synchronization behavior".
 
@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use kernelproof_machine::{
     Finding, FindingKind,
-    memory::{Footprint, Ranges, Use, is_host_address, repeating},
+    memory::{Footprint, Use, is_host_address},
 };
 
 use super::{
@@ -32,7 +32,7 @@ pub(super) enum Claim {
 
 /// What a pointer is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+pub(super) enum Kind {
     Pageable,
     Pinned,
     Managed,
@@ -74,22 +74,22 @@ pub(super) enum Call {
 }
 
 impl Call {
-    fn stream(self) -> Handle {
+    pub fn stream(self) -> Handle {
         if let Call::Async(stream) = self { stream } else { 0 }
     }
 }
 
 /// An end of a copy that has been checked.
 #[derive(Clone, Copy)]
-struct End {
+pub(super) struct End {
     side: Side,
-    kind: Kind,
+    pub kind: Kind,
     /// The start of its buffer. Pageable memory has none.
     buffer: Option<u64>,
 }
 
 impl Side {
-    fn rows(self, shape: Shape) -> impl Iterator<Item = Range<u64>> {
+    pub fn rows(self, shape: Shape) -> impl Iterator<Item = Range<u64>> {
         (0..shape.height).map(move |row| self.address + row * self.pitch).map(move |start| start..start + shape.width)
     }
 
@@ -97,13 +97,13 @@ impl Side {
         (shape.height - 1).saturating_mul(self.pitch).saturating_add(shape.width)
     }
 
-    fn out_of_bounds(self, driver: &mut Driver, shape: Shape, what: &str) -> Status {
+    pub fn out_of_bounds(self, driver: &mut Driver, shape: Shape, what: &str) -> Status {
         let bytes = self.bytes(shape);
         let message = format!("{bytes}-byte {what} {}", driver.machine.memory.describe(self.address, bytes));
         driver.refuse(Status::INVALID_VALUE, FindingKind::OutOfBounds, message)
     }
 
-    fn resolve(self, driver: &mut Driver, shape: Shape, how: Use, what: &str) -> Outcome<End> {
+    pub fn resolve(self, driver: &mut Driver, shape: Shape, how: Use, what: &str) -> Outcome<End> {
         let memory = &driver.machine.memory;
         // After a failed allocation, a low address that should be on a device is a null pointer and an offset.
         let may_be_pageable =
@@ -138,7 +138,7 @@ impl Side {
 
 impl End {
     /// Whether its buffer is still there, now that the work runs.
-    fn is_live(self, driver: &mut Driver, shape: Shape, what: &str) -> bool {
+    pub fn is_live(self, driver: &mut Driver, shape: Shape, what: &str) -> bool {
         let live = self.buffer.is_none_or(|start| driver.machine.memory.starting_at(start).is_some());
         if !live {
             self.side.out_of_bounds(driver, shape, what);
@@ -146,7 +146,7 @@ impl End {
         live
     }
 
-    fn footprint(self, how: Use, shape: Shape) -> Option<(u64, Footprint)> {
+    pub fn footprint(self, how: Use, shape: Shape) -> Option<(u64, Footprint)> {
         Some((self.buffer?, Footprint::of(how, self.side.rows(shape).collect())))
     }
 }
@@ -276,75 +276,6 @@ pub(super) fn between_peers(unlocked: Unlocked, copy: impl FnOnce() -> Outcome) 
     unlocked.wait(|driver| driver.stream_order(0))
 }
 
-/// Sets `count` elements of `N` bytes in each row. A plain call waits only if the host can reach the memory.
-pub(super) fn set<const N: usize>(
-    unlocked: Unlocked,
-    to: Side,
-    value: u32,
-    count: u64,
-    height: u64,
-    call: Call,
-) -> Outcome {
-    let stream = call.stream();
-    let shape = Shape { width: count.saturating_mul(N as u64), height };
-    let awaited = unlocked.submit(|driver| {
-        driver.stream(stream)?;
-        if count == 0 || height == 0 {
-            return Ok(None);
-        }
-        if !(to.address | to.pitch).is_multiple_of(N as u64) {
-            return Err(Status::INVALID_VALUE);
-        }
-        if driver.machine.memory.containing(to.address).is_none() {
-            return Err(to.out_of_bounds(driver, shape, "memset"));
-        }
-        let target = to.resolve(driver, shape, Use::Write, "memset")?;
-        driver.refusals.note_accepted_work();
-        let completion = driver.enqueue(stream, "a memset", move |driver, work| {
-            if driver.cancellation(work).is_none() && target.is_live(driver, shape, "memset") {
-                let pattern = repeating(value.to_le_bytes()[..N].to_vec());
-                for row in to.rows(shape) {
-                    driver.machine.memory.resolved(to.address).fill(row.clone(), pattern.clone(), &Ranges::from(row));
-                }
-                driver.record_use(work, Act::Access, target.footprint(Use::Write, shape).into_iter().collect());
-            }
-        })?;
-        Ok((matches!(call, Call::Plain) && target.kind != Kind::Device).then_some(completion))
-    })?;
-    awaited.map_or(Ok(()), |completion| unlocked.wait(|_| Ok(completion)))
-}
-
-fn set_1d<const N: usize>(unlocked: Unlocked, address: u64, value: u32, count: u64) -> Outcome {
-    set::<N>(unlocked, device(address), value, count, 1, Call::Plain)
-}
-
-fn set_1d_async<const N: usize>(unlocked: Unlocked, address: u64, value: u32, count: u64, stream: Handle) -> Outcome {
-    set::<N>(unlocked, device(address), value, count, 1, Call::Async(stream))
-}
-
-fn set_2d<const N: usize>(
-    unlocked: Unlocked,
-    address: u64,
-    pitch: u64,
-    value: u32,
-    count: u64,
-    height: u64,
-) -> Outcome {
-    set::<N>(unlocked, Side { pitch, ..device(address) }, value, count, height, Call::Plain)
-}
-
-fn set_2d_async<const N: usize>(
-    unlocked: Unlocked,
-    address: u64,
-    pitch: u64,
-    value: u32,
-    count: u64,
-    height: u64,
-    stream: Handle,
-) -> Outcome {
-    set::<N>(unlocked, Side { pitch, ..device(address) }, value, count, height, Call::Async(stream))
-}
-
 pub(super) fn exports() -> Vec<Target> {
     use Call::{Async, Plain};
     exports! {
@@ -362,17 +293,5 @@ pub(super) fn exports() -> Vec<Target> {
         cuMemcpyPeerAsync | cudaMemcpyPeerAsync => |u: Unlocked, to, _: Handle, from, _: Handle, n, on| {
             linear(u, device(to), device(from), n, Async(on))
         },
-        cuMemsetD8_v2 | cudaMemset => set_1d::<1>,
-        cuMemsetD16_v2 => set_1d::<2>,
-        cuMemsetD32_v2 => set_1d::<4>,
-        cuMemsetD8Async | cudaMemsetAsync => set_1d_async::<1>,
-        cuMemsetD16Async => set_1d_async::<2>,
-        cuMemsetD32Async => set_1d_async::<4>,
-        cuMemsetD2D8_v2 | cudaMemset2D => set_2d::<1>,
-        cuMemsetD2D16_v2 => set_2d::<2>,
-        cuMemsetD2D32_v2 => set_2d::<4>,
-        cuMemsetD2D8Async | cudaMemset2DAsync => set_2d_async::<1>,
-        cuMemsetD2D16Async => set_2d_async::<2>,
-        cuMemsetD2D32Async => set_2d_async::<4>,
     }
 }

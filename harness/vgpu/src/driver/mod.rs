@@ -21,6 +21,7 @@ mod link;
 mod lookup;
 mod mapping;
 mod memory;
+mod memset;
 mod module;
 mod operation;
 mod pointer;
@@ -53,6 +54,7 @@ pub(crate) fn targets() -> Vec<Target> {
         pointer::exports,
         pool::exports,
         copy::exports,
+        memset::exports,
         volume::exports,
         stream::exports,
         launch::exports,

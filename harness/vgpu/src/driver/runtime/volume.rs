@@ -13,6 +13,7 @@ use crate::{
         copy::{self, Call, Side},
         entry::{In, Out, Unlocked, exports},
         memory::row_pitch,
+        memset,
         status::Outcome,
         volume::{self, Volume},
     },
@@ -50,7 +51,7 @@ fn allocate(unlocked: Unlocked, out: Out<u64>, Extent([width, rows, planes]): Ex
 
 fn set(unlocked: Unlocked, to: Pitched, value: u32, extent: Extent, call: Call) -> Outcome {
     let mut planes = to.volume(copy::device(to.address), [0; 3], extent)?.planes(extent.0)?;
-    planes.try_for_each(|plane| copy::set::<1>(unlocked, plane, value, extent.0[0], extent.0[1], call))
+    planes.try_for_each(|plane| memset::set::<1>(unlocked, plane, value, extent.0[0], extent.0[1], call))
 }
 
 /// One end of a `cudaMemcpy3DParms`, or with a device of a `cudaMemcpy3DPeerParms`.

@@ -1,0 +1,97 @@
+//! Memsets. Like a copy, each is some rows of bytes.
+
+use kernelproof_machine::memory::{Ranges, Use, repeating};
+
+use super::{
+    copy::{Call, Kind, Shape, Side, device},
+    entry::{Unlocked, exports},
+    handle::Handle,
+    status::{Outcome, Status},
+};
+use crate::{forward::Target, stream_check::Act};
+
+/// Sets `count` elements of `N` bytes in each row. A plain call waits only if the host can reach the memory.
+pub(super) fn set<const N: usize>(
+    unlocked: Unlocked,
+    to: Side,
+    value: u32,
+    count: u64,
+    height: u64,
+    call: Call,
+) -> Outcome {
+    let stream = call.stream();
+    let shape = Shape { width: count.saturating_mul(N as u64), height };
+    let awaited = unlocked.submit(|driver| {
+        driver.stream(stream)?;
+        if count == 0 || height == 0 {
+            return Ok(None);
+        }
+        if !(to.address | to.pitch).is_multiple_of(N as u64) {
+            return Err(Status::INVALID_VALUE);
+        }
+        if driver.machine.memory.containing(to.address).is_none() {
+            return Err(to.out_of_bounds(driver, shape, "memset"));
+        }
+        let target = to.resolve(driver, shape, Use::Write, "memset")?;
+        driver.refusals.note_accepted_work();
+        let completion = driver.enqueue(stream, "a memset", move |driver, work| {
+            if driver.cancellation(work).is_none() && target.is_live(driver, shape, "memset") {
+                let pattern = repeating(value.to_le_bytes()[..N].to_vec());
+                for row in to.rows(shape) {
+                    driver.machine.memory.resolved(to.address).fill(row.clone(), pattern.clone(), &Ranges::from(row));
+                }
+                driver.record_use(work, Act::Access, target.footprint(Use::Write, shape).into_iter().collect());
+            }
+        })?;
+        Ok((matches!(call, Call::Plain) && target.kind != Kind::Device).then_some(completion))
+    })?;
+    awaited.map_or(Ok(()), |completion| unlocked.wait(|_| Ok(completion)))
+}
+
+fn set_1d<const N: usize>(unlocked: Unlocked, address: u64, value: u32, count: u64) -> Outcome {
+    set::<N>(unlocked, device(address), value, count, 1, Call::Plain)
+}
+
+fn set_1d_async<const N: usize>(unlocked: Unlocked, address: u64, value: u32, count: u64, stream: Handle) -> Outcome {
+    set::<N>(unlocked, device(address), value, count, 1, Call::Async(stream))
+}
+
+fn set_2d<const N: usize>(
+    unlocked: Unlocked,
+    address: u64,
+    pitch: u64,
+    value: u32,
+    count: u64,
+    height: u64,
+) -> Outcome {
+    set::<N>(unlocked, Side { pitch, ..device(address) }, value, count, height, Call::Plain)
+}
+
+fn set_2d_async<const N: usize>(
+    unlocked: Unlocked,
+    address: u64,
+    pitch: u64,
+    value: u32,
+    count: u64,
+    height: u64,
+    stream: Handle,
+) -> Outcome {
+    set::<N>(unlocked, Side { pitch, ..device(address) }, value, count, height, Call::Async(stream))
+}
+
+pub(super) fn exports() -> Vec<Target> {
+    exports! {
+        cuMemsetD8_v2 | cudaMemset => set_1d::<1>,
+        cuMemsetD16_v2 => set_1d::<2>,
+        cuMemsetD32_v2 => set_1d::<4>,
+        cuMemsetD8Async | cudaMemsetAsync => set_1d_async::<1>,
+        cuMemsetD16Async => set_1d_async::<2>,
+        cuMemsetD32Async => set_1d_async::<4>,
+        cuMemsetD2D8_v2 | cudaMemset2D => set_2d::<1>,
+        cuMemsetD2D16_v2 => set_2d::<2>,
+        cuMemsetD2D32_v2 => set_2d::<4>,
+        cuMemsetD2D8Async | cudaMemset2DAsync => set_2d_async::<1>,
+        cuMemsetD2D16Async => set_2d_async::<2>,
+        cuMemsetD2D32Async => set_2d_async::<4>,
+    }
+}
