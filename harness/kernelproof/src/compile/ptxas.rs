@@ -21,6 +21,9 @@ use crate::base::files::shown;
 
 /// Makes a program's image fit for the virtual GPU. `source` is the file that an error names.
 pub fn prepare(program: &mut Program, source: &Path, compiler: &Compiler, arch: u32) -> Result<()> {
+    if program.library.as_ref().is_some_and(|library| library.is_relocatable) {
+        return Ok(());
+    }
     let codes = program.codes()?;
     let (Ok(served), Some(ptx)) = (image::serves(&codes, Arch(arch), i32::MAX), &program.ptx) else { return Ok(()) };
     let (text, cubin) = match &served.ptx {

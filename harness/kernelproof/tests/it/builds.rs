@@ -245,8 +245,18 @@ fn a_cpp_build_follows_the_host_compiler_and_edits_made_while_it_runs() {
 }
 
 #[test]
-fn relocatable_device_code_is_refused_by_name() {
-    run(&project("", CPP, "options: -rdc=true")).exits(2).says("k.yaml:3:").says("relocatable device code");
+fn relocatable_device_code_is_linked_and_a_finding_names_the_source_that_has_it() {
+    let source = format!(
+        "#define FACTOR 2{KERNELS}__device__ void store(float* y, float value);
+        __global__ void linked(const float* x, float* y) {{ store(y, x[threadIdx.x]); }}
+        void launch(const float* x, float* y, cudaStream_t stream) {{ linked<<<1, 8, 0, stream>>>(x, y); }}"
+    );
+    let project = project(&source, CPP, "options: [-rdc=true, -arch=sm_80, store.cu]");
+    let store = |index| format!("\n__device__ void store(float* y, float value) {{ y[{index}] = 2 * value; }}");
+    project.write("cases/store.cu", &store("threadIdx.x"));
+    run(&project).exits(0);
+    project.write("cases/store.cu", &store("threadIdx.x + 1"));
+    run(&project).exits(1).says("out-of-bounds").says("store.cu:2");
 }
 
 /// Makes wheels with the names of CUDA 11.8's, which hold one header and no compiler.

@@ -104,7 +104,8 @@ impl Build<'_> {
         let outputs = [("launcher.so", &library[..]), ("image.fatbin", &fatbin), ("image.ptx", ptx.as_bytes())];
         let [Some(path), Some(image), ptx] = cache::store(outputs, trace)? else { bail!("nvcc made an empty file") };
         let (hash, entries) = (cache::hash(&library), self.entries.keys().cloned().collect());
-        let library = Some(Library { path, runtime: self.nvcc.runtime.clone(), entries });
+        let is_relocatable = flags::has(self.options, &["-rdc=true"]);
+        let library = Some(Library { path, runtime: self.nvcc.runtime.clone(), is_relocatable, entries });
         Ok(Program { hash, image, ptx, library, log, ..Program::default() })
     }
 }

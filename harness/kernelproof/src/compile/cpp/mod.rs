@@ -30,6 +30,9 @@ pub struct Library {
     pub runtime: PathBuf,
     /// The functions and kernels that `kernelproof_entry_0` and so on describe.
     pub entries: Vec<String>,
+    /// Whether the device code was built with `-rdc=true`, so that the PTX of one source may not be whole.
+    #[serde(default)]
+    pub is_relocatable: bool,
 }
 
 /// For each callee, whether it is launched as a kernel, and the place in the case that names it.
@@ -112,8 +115,8 @@ impl Builds {
         let oldest = self.archs.first().copied().unwrap_or(target.arch);
         let nvcc = self.nvcc.take().map_or_else(|| Nvcc::find(compiler, oldest, !self.has_real_gpu), Ok)?;
         let options = self.options(source, options);
-        let is_relocatable = flags::has(&options, &["-rdc=true", "-dc", "--device-c"]);
-        ensure!(!is_relocatable, "{place}: relocatable device code is not supported; include the sources in one");
+        let stops_early = flags::has(&options, &["-dc", "--device-c"]);
+        ensure!(!stops_early, "{place}: with -dc nvcc links no launcher; give -rdc=true instead");
         let nvcc = self.nvcc.insert(nvcc);
         let mut program = Build { nvcc, source, defines, options: &options, entries: wanted }.cached()?;
 

@@ -93,11 +93,16 @@ impl Nvcc {
         self.wheels.map(Wheels::install).transpose()?;
         let (scratch, log) = (TempDir::with_prefix_in("scratch", folder)?, NamedTempFile::new()?);
         let name = scratch.path().file_name().unwrap_or_default().display().to_string();
-        let command = |output: &str| {
+        let command = |output: &str, is_relocatable: bool| {
             let mut nvcc = Command::new(&self.program);
             // A hit in ccache would hide what the compiler reads.
             nvcc.current_dir(folder).env("TMPDIR", &name).env("CCACHE_DISABLE", "1");
-            nvcc.args("-shared -cudart none --no-device-link -Xcompiler -fPIC -o".split(' '));
+            // nvcc links device code only if it links a runtime too. Other code has no need of that step, which is slow.
+            nvcc.args(
+                if is_relocatable { "-cudart shared -cudadevrt none" } else { "-cudart none --no-device-link" }
+                    .split(' '),
+            );
+            nvcc.args("-shared -Xcompiler -fPIC -o".split(' '));
             nvcc.arg(format!("{name}/{output}"));
             nvcc
         };
@@ -107,14 +112,14 @@ impl Nvcc {
         let [before, after] = FLAG_VARIABLES.map(|name| env::var(name).ok().and_then(|words| shlex::split(&words)));
         let all =
             flags::normalised(&[&before.unwrap_or_default(), arguments, &after.unwrap_or_default()].concat(), folder);
-        let mut tracer = command("trace.so");
+        let mut tracer = command("trace.so", false);
         tracer
             .args([&format!("{name}/trace.c"), "-ldl"])
             .args(all.iter().rfind(|flag| flag.starts_with(HOST_COMPILER)));
         run(FLAG_VARIABLES.iter().fold(&mut tracer, Command::env_remove))?;
 
         let preload = format!("{} {name}/trace.so", env::var("LD_PRELOAD").unwrap_or_default());
-        let mut nvcc = command("library.so");
+        let mut nvcc = command("library.so", flags::has(&all, &["-rdc=true"]));
         nvcc.args(["--keep", "--keep-dir", &name]).args(arguments);
         let said = run(nvcc.env("LD_PRELOAD", preload).env("KERNELPROOF_TRACE", log.path()))?;
         read_trace(&fs::read(log.path())?, folder, trace).context("the log of what nvcc read is damaged")?;
