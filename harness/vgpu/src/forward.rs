@@ -69,23 +69,6 @@ pub fn libraries() -> impl Iterator<Item = (&'static str, &'static [u8])> {
     LIBRARIES.iter().map(|library| (library.soname, library.image))
 }
 
-/// The `extern "C"` functions that implement a call. A name such as `cudaRuntimeGetVersion__12` serves only the library
-/// of that major version.
-#[derive(Clone, Copy)]
-pub(crate) struct Target {
-    pub name: &'static str,
-    pub plain: *const (),
-    /// In this one, stream 0 is the thread's own default stream.
-    pub per_thread: *const (),
-}
-
-impl Target {
-    /// A function that takes no stream and does not touch the driver.
-    pub fn bare(name: &'static str, function: *const ()) -> Target {
-        Target { name, plain: function, per_thread: function }
-    }
-}
-
 /// Fills the table of a library. Its constructor calls this, if the loader can see it.
 ///
 /// # Safety
@@ -155,12 +138,6 @@ pub(crate) fn load_all() -> Result<(), InstallError> {
         return Err(InstallError::AlreadyLoaded);
     }
     LIBRARIES.iter().filter(|library| library.loaded().is_none()).try_for_each(Library::load)
-}
-
-/// The address of one of the driver's exports, modelled or not.
-pub(crate) fn driver_export(name: &str) -> Option<*const ()> {
-    // SAFETY: the symbol is only taken as an address, and the library is never unloaded.
-    unsafe { LIBRARIES[0].loaded()?.get::<*const ()>(name) }.ok().map(|symbol| *symbol)
 }
 
 /// The path of a new file in memory. It stays open, since the loader would take a reused path for the same library.

@@ -36,6 +36,7 @@ mod refusals;
 #[doc(hidden)]
 pub mod session;
 mod stream_check;
+mod target;
 
 pub use assembly::{Assembler, AssemblyError, set_assembler};
 pub use config::{Allocation, Buffer, Config, Contents, InstallError};

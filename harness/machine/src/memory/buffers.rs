@@ -7,7 +7,6 @@ use std::{
 };
 
 use super::{
-    mapping::Mapping,
     ranges::Ranges,
     store::{Generator, PAGE, Store},
 };
@@ -76,6 +75,18 @@ impl Owner {
     pub fn named(name: &str, device: usize) -> Owner {
         Owner { name: format!("`{name}`"), origin: Origin::Harness, device, parent: 0 }
     }
+}
+
+/// Physical memory at some addresses of a reservation. They start and end at multiples of 4096.
+#[derive(Clone)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    /// The driver's handle of the physical memory.
+    pub handle: usize,
+    /// Where that memory is.
+    pub device: usize,
+    /// The devices that have been granted access, each with whether it may also write.
+    pub grants: Vec<(usize, bool)>,
 }
 
 #[derive(Clone)]

@@ -4,23 +4,11 @@
 use std::ops::Range;
 
 use super::{
-    buffers::{Buffer, Origin, repeating},
+    buffers::{Buffer, Mapping, Origin, repeating},
     ranges::Ranges,
     store::{Generator, POISON},
     view::Use,
 };
-
-/// Physical memory at some addresses of a reservation. They start and end at multiples of 4096.
-#[derive(Clone)]
-pub struct Mapping {
-    pub range: Range<u64>,
-    /// The driver's handle of the physical memory.
-    pub handle: usize,
-    /// Where that memory is.
-    pub device: usize,
-    /// The devices that have been granted access, each with whether it may also write.
-    pub grants: Vec<(usize, bool)>,
-}
 
 impl Mapping {
     /// With no device given, any will do.

@@ -9,9 +9,9 @@ mod store;
 mod view;
 
 pub use address::is_host_address;
-pub use buffers::{Buffer, Memory, Origin, OutOfMemory, Owner, repeating};
+pub use buffers::{Buffer, Mapping, Memory, Origin, OutOfMemory, Owner, repeating};
 pub(crate) use buffers::{StoreLog, relative_to};
-pub use mapping::{Mapping, Unmapped};
+pub use mapping::Unmapped;
 pub use ranges::Ranges;
 pub(crate) use region::Region;
 pub(crate) use store::PAGE;

@@ -11,7 +11,7 @@ use super::{
     state::Driver,
     status::{Outcome, Status},
 };
-use crate::forward::Target;
+use crate::target::Target;
 
 /// By `CUfunction_attribute`.
 pub(super) fn attribute(driver: &mut Driver, handle: Handle, attribute: u32) -> Outcome<u32> {

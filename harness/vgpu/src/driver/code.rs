@@ -9,6 +9,7 @@ use kernelproof_machine::{Arch, FindingKind};
 
 use super::{
     entry::In,
+    objects::Image,
     state::Driver,
     status::{Outcome, Status},
 };
@@ -29,15 +30,6 @@ struct Wrapper {
 
 const WRAPPER_MAGIC: u32 = 0x4662_43B1;
 
-pub(super) struct Image {
-    /// PTX, a cubin or a fatbin.
-    bytes: Vec<u8>,
-    /// For relocatable device code, the fatbin of each source. Only these have PTX, since nvlink links machine code.
-    parts: Vec<Vec<u8>>,
-    /// How a message refers to it.
-    pub name: String,
-}
-
 /// What a device runs for an image.
 pub(super) struct Chosen {
     pub ptx: String,
@@ -48,7 +40,7 @@ pub(super) struct Chosen {
 }
 
 impl Image {
-    pub fn given(start: In<u8>) -> Outcome<Image> {
+    pub(super) fn given(start: In<u8>) -> Outcome<Image> {
         // SAFETY: the caller of the driver promises a whole image.
         Ok(unsafe { Image::at(start.pointer()?, "this image".into()) })
     }
@@ -69,12 +61,12 @@ impl Image {
         }
     }
 
-    pub fn in_file(path: In<c_char>) -> Outcome<Image> {
+    pub(super) fn in_file(path: In<c_char>) -> Outcome<Image> {
         let (bytes, name) = read_file(path)?;
         Ok(Image { bytes, parts: Vec::new(), name })
     }
 
-    pub fn choose(&self, driver: &mut Driver, arch: Arch) -> Outcome<Chosen> {
+    pub(super) fn choose(&self, driver: &mut Driver, arch: Arch) -> Outcome<Chosen> {
         let (mut best, mut left_out) = (Vec::new(), None);
         let whole = image::contents(&self.bytes).unwrap_or_default();
         // A real device would run the image's own machine code, if it has any.

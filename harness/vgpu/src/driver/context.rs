@@ -5,11 +5,12 @@ use std::{cell::RefCell, ffi::c_int, mem::ManuallyDrop};
 use super::{
     entry::{Out, Unlocked, exports},
     handle::Handle,
+    objects::{Context, Stream},
     schedule::Effort,
-    state::{Context, Driver, Stream},
+    state::Driver,
     status::{Outcome, Status},
 };
-use crate::forward::Target;
+use crate::target::Target;
 
 thread_local! {
     /// It is never dropped, since static destructors call CUDA after the main thread's variables would have been.

@@ -16,7 +16,7 @@ use super::{
     state::{Driver, Task},
     status::{Outcome, Status},
 };
-use crate::{clock::Work, forward::Target, stream_check::Act};
+use crate::{clock::Work, stream_check::Act, target::Target};
 
 /// Before a larger copy from pageable memory, the stream's earlier work is run, so that the queue holds little data.
 const MAX_STAGED_BYTES: u64 = 64 << 10;

@@ -5,10 +5,11 @@ use std::ffi::{c_char, c_int};
 use super::{
     entry::{In, Out, Unlocked, exports},
     handle::Handle,
-    state::{Device, Driver},
+    objects::Device,
+    state::Driver,
     status::{Outcome, Status},
 };
-use crate::forward::Target;
+use crate::target::Target;
 
 impl Driver {
     pub(super) fn initialise(&mut self) -> Outcome {

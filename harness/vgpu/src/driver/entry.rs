@@ -5,13 +5,14 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
+pub(super) use super::connection::Unlocked;
 use super::{
-    reporting, runtime,
-    state::{Driver, lock},
+    calling_thread::{note_error, set_default_is_per_thread},
+    connection,
+    state::Driver,
     status::{Outcome, Status},
-    stream::set_default_is_per_thread,
 };
-use crate::forward::Target;
+use crate::target::Target;
 
 /// Where a call puts a result. It can only come from a caller of the driver, who promises that it is null or valid.
 #[repr(transparent)]
@@ -85,24 +86,6 @@ impl In<c_char> {
     }
 }
 
-/// What an entry point takes in place of the driver if it may run queued work or call back into the program. It locks
-/// the driver only for each [`Unlocked::with`].
-#[derive(Clone, Copy)]
-pub(super) struct Unlocked;
-
-impl Unlocked {
-    pub fn with<T>(self, action: impl FnOnce(&mut Driver) -> Outcome<T>) -> Outcome<T> {
-        if reporting::is_forked() {
-            return Err(Status::NOT_INITIALIZED);
-        }
-        let mut driver = lock();
-        if driver.is_none() {
-            *driver = reporting::connect();
-        }
-        action(driver.as_mut().ok_or(Status::NOT_INITIALIZED)?)
-    }
-}
-
 /// How an entry point was called.
 #[derive(Clone, Copy)]
 pub(super) struct Mode {
@@ -125,10 +108,10 @@ pub(super) fn call(mode: Mode, action: &mut dyn FnMut() -> Outcome) -> c_int {
     let outcome =
         catch_unwind(AssertUnwindSafe(whole)).unwrap_or_else(|_| Unlocked.with(|driver| Err(driver.panicked())));
     set_default_is_per_thread(outer);
-    reporting::send();
+    connection::send();
     let Err(status) = outcome else { return 0 };
     if mode.is_runtime {
-        runtime::note_error(status);
+        note_error(status);
     }
     status.0
 }

@@ -8,14 +8,15 @@ use kernelproof_machine::{
 };
 
 use super::{
+    calling_thread,
     entry::{In, Unlocked, exports},
     function::Function,
     handle::Handle,
-    reporting,
-    state::{Context, Driver, InFlightSlot, QueuedLaunch, Stream, Task},
+    objects::{Context, InFlightSlot, Stream},
+    state::{Driver, QueuedLaunch, Task},
     status::{Outcome, Status},
 };
-use crate::forward::Target;
+use crate::target::Target;
 
 /// The start of a `CUlaunchConfig`.
 #[repr(C)]
@@ -232,7 +233,7 @@ pub(super) fn launch(unlocked: Unlocked, handle: Handle, config: &LaunchConfig, 
         let (work, in_flight) = (driver.next_work(config.stream, &function.name)?, InFlightSlot::default());
         driver.stream(config.stream)?.1.last_kernel = Some((work.id, in_flight.clone()));
         let launch =
-            QueuedLaunch { request, predecessor, in_flight, stalls: 0, is_counted: !reporting::is_library_work() };
+            QueuedLaunch { request, predecessor, in_flight, stalls: 0, is_counted: !calling_thread::is_library_work() };
         driver.launches.pending += 1;
         driver.queue.push(work, Task::Launch(Box::new(launch)));
         driver.refusals.note_accepted_work();

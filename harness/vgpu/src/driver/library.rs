@@ -1,44 +1,20 @@
 //! Libraries and their kernels, which belong to no context. A library becomes a module in each context that uses it.
 //! The runtime makes one of each image that nvcc's code registers.
 
-use std::{
-    ffi::{CStr, CString, c_char, c_int},
-    sync::Arc,
-};
+use std::ffi::{CStr, CString, c_char, c_int};
 
 use kernelproof_machine::{FindingKind, LoadError, Managed, Module};
-use rustc_hash::FxHashMap;
 
 use super::{
     attributes,
-    code::Image,
     entry::{In, Out, exports},
     handle::Handle,
-    link::ErrorLog,
     module,
+    objects::{ErrorLog, Image, Library, LibraryKernel},
     state::Driver,
     status::{Outcome, Status},
 };
-use crate::forward::Target;
-
-pub(crate) struct Library {
-    image: Arc<Image>,
-    /// By context.
-    modules: FxHashMap<Handle, Handle>,
-    managed: Managed,
-    /// The names of all its kernels, once they have been asked for.
-    entries: Option<Vec<String>>,
-    kernels: FxHashMap<String, Handle>,
-}
-
-pub(crate) struct LibraryKernel {
-    library: Handle,
-    name: CString,
-    /// The device, the attribute and the value of each setting, for the functions that are yet to be loaded.
-    settings: Vec<(usize, u32, u32)>,
-    /// By context.
-    functions: FxHashMap<Handle, Handle>,
-}
+use crate::target::Target;
 
 impl Driver {
     fn library(&mut self, handle: Handle) -> Outcome<&mut Library> {
@@ -49,6 +25,12 @@ impl Driver {
     fn kernel(&mut self, handle: Handle) -> Outcome<&mut LibraryKernel> {
         self.healthy()?;
         self.kernels.get_mut(&handle).ok_or(Status::INVALID_HANDLE)
+    }
+
+    /// A kernel's function in the current context.
+    pub(super) fn function_of_kernel(&mut self, handle: Handle) -> Outcome<Handle> {
+        let context = self.context()?.handle;
+        function_in(self, handle, context)
     }
 
     /// A context in which to ask about a device's code: the current one if that will do, or else the primary one.
@@ -163,12 +145,6 @@ fn function_in(driver: &mut Driver, handle: Handle, context: Handle) -> Outcome<
     Ok(function)
 }
 
-/// The kernel's function in the current context.
-pub(super) fn function_here(driver: &mut Driver, handle: Handle) -> Outcome<Handle> {
-    let context = driver.context()?.handle;
-    function_in(driver, handle, context)
-}
-
 fn function_on(driver: &mut Driver, handle: Handle, ordinal: c_int) -> Outcome<Handle> {
     driver.context_on(ordinal).and_then(|context| function_in(driver, handle, context))
 }
@@ -233,7 +209,7 @@ pub(super) fn exports() -> Vec<Target> {
         cuLibraryGetModule => |d: &mut Driver, out: Out<Handle>, library| out.set(module_here(d, library)?),
         cuLibraryGetGlobal | cudaLibraryGetGlobal => give_global,
         cuLibraryGetManaged | cudaLibraryGetManaged => give_managed,
-        cuKernelGetFunction => |d: &mut Driver, out: Out<Handle>, kernel| out.set(function_here(d, kernel)?),
+        cuKernelGetFunction => |d: &mut Driver, out: Out<Handle>, kernel| out.set(d.function_of_kernel(kernel)?),
         cuKernelGetLibrary => |d: &mut Driver, out: Out<Handle>, kernel| out.set(d.kernel(kernel)?.library),
         cuKernelGetName => |d: &mut Driver, out: Out<*const c_char>, kernel| out.set(d.kernel(kernel)?.name.as_ptr()),
         cuKernelGetAttribute => |d: &mut Driver, out: Out<u32>, which, kernel, ordinal| {

@@ -2,32 +2,22 @@
 
 use std::ffi::{CString, c_char};
 
-use kernelproof_machine::{Arch, FindingKind};
+use kernelproof_machine::FindingKind;
 
 use super::{
     code,
     entry::{In, Out, exports},
     handle::Handle,
+    objects::{ErrorLog, Link},
     state::Driver,
     status::{Outcome, Status},
 };
-use crate::{
-    elf,
-    forward::Target,
-    image::{self, Code},
-};
-
-/// The buffer that a call's options offer for its errors. The program keeps it until the call or the link is over.
-#[derive(Clone, Copy, Default)]
-pub(super) struct ErrorLog {
-    address: usize,
-    capacity: usize,
-}
+use crate::{elf, image, target::Target};
 
 impl ErrorLog {
     /// Reads some `CUjit_option`s, and answers those that are outputs: no time has passed, and the logs are empty. The
     /// other options tune machine code, and change nothing.
-    pub fn from_options(count: u32, options: In<u32>, mut values: Out<usize>) -> Outcome<ErrorLog> {
+    pub(super) fn from_options(count: u32, options: In<u32>, mut values: Out<usize>) -> Outcome<ErrorLog> {
         const WALL_TIME: u32 = 2;
         const INFO_LOG: [u32; 2] = [3, 4];
         const ERROR_LOG: [u32; 2] = [5, 6];
@@ -55,15 +45,6 @@ impl ErrorLog {
     pub fn explain(self, driver: &Driver) {
         driver.refusals.unhandled().last().inspect(|refusal| self.write(&refusal.message));
     }
-}
-
-/// A link that is under way.
-pub(crate) struct Link {
-    arch: Arch,
-    log: ErrorLog,
-    inputs: Vec<Code>,
-    /// What `cuLinkComplete` gave, in the place of a cubin.
-    output: CString,
 }
 
 fn create(driver: &mut Driver, count: u32, options: In<u32>, values: Out<usize>, out: Out<Handle>) -> Outcome {

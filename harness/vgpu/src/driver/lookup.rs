@@ -6,15 +6,14 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
+use libloading::os::unix::{Library, RTLD_NOW};
+
 use super::{
+    calling_thread::default_is_per_thread,
     entry::{self, In, Mode, Out, Unlocked, exports},
     status::{Outcome, Status},
-    stream::default_is_per_thread,
 };
-use crate::{
-    forward::{Target, driver_export},
-    session::caller,
-};
+use crate::{session::caller, target::Target};
 
 /// The CUDA version that brought each form of a call whose earlier form is still in use, from `cudaTypedefs.h`. Any
 /// other call means its newest form.
@@ -31,6 +30,12 @@ const LATER_FORMS: &[(&str, c_int)] = &[
     ("cuStreamGetCaptureInfo_v3", 12030),
     ("cuStreamGetCtx_v2", 12050),
 ];
+
+/// The address of one of our driver's exports, modelled or not.
+fn driver_export(name: &str) -> Option<*const ()> {
+    // SAFETY: nothing is loaded, the symbol is only taken as an address, and the library is never unloaded.
+    unsafe { Some(*Library::open(Some("libcuda.so.1"), RTLD_NOW | libc::RTLD_NOLOAD).ok()?.get(name).ok()?) }
+}
 
 fn address_of(name: In<c_char>, version: c_int, flags: u64) -> Outcome<Option<*const ()>> {
     const PER_THREAD: u64 = 2;

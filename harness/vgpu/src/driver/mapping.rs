@@ -6,43 +6,24 @@ use std::ops::Range;
 
 use kernelproof_machine::{
     Bytes, FindingKind,
-    memory::{Buffer, Mapping, Origin, Owner, Unmapped, Use},
+    memory::{Buffer, Mapping, Origin, Owner, Use},
 };
 
 use super::{
     entry::{In, Out, Unlocked, exports},
     handle::Handle,
     memory::make_room,
-    pool::{Grant, Location, PINNED, device_at},
+    objects::{Location, Physical, PhysicalProperties},
+    pool::{Grant, PINNED, device_at},
     schedule::Effort,
     state::Driver,
     status::{Outcome, Status},
 };
-use crate::{forward::Target, session::caller};
+use crate::{session::caller, target::Target};
 
 /// That of every GPU so far.
 const GRANULARITY: u64 = 2 << 20;
 const HOST_PAGE: u64 = 4096;
-
-/// A `CUmemAllocationProp`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Properties {
-    allocation_type: u32,
-    handle_types: u32,
-    location: Location,
-    rest: [u64; 2],
-}
-
-/// What `cuMemCreate` makes. It belongs to no context, and lasts until it is both released and unmapped.
-pub(crate) struct Physical {
-    pub device: usize,
-    pub bytes: u64,
-    properties: Properties,
-    references: u32,
-    is_mapped: bool,
-    contents: Option<Unmapped>,
-}
 
 fn require(is_valid: bool) -> Outcome {
     if is_valid { Ok(()) } else { Err(Status::INVALID_VALUE) }
@@ -93,7 +74,7 @@ fn free_addresses(driver: &mut Driver, address: u64, bytes: u64) -> Outcome {
     Ok(())
 }
 
-fn create(unlocked: Unlocked, out: Out<Handle>, bytes: u64, properties: In<Properties>, flags: u64) -> Outcome {
+fn create(unlocked: Unlocked, out: Out<Handle>, bytes: u64, properties: In<PhysicalProperties>, flags: u64) -> Outcome {
     make_room(unlocked, bytes)?;
     unlocked.with(|driver| {
         let properties = *properties.get()?;
@@ -236,10 +217,10 @@ pub(super) fn exports() -> Vec<Target> {
         cuMemUnmap => unmap,
         cuMemSetAccess => set_access,
         cuMemGetAccess => get_access,
-        cuMemGetAllocationGranularity => |d: &mut Driver, out: Out<u64>, properties: In<Properties>| {
+        cuMemGetAllocationGranularity => |d: &mut Driver, out: Out<u64>, properties: In<PhysicalProperties>| {
             device_of(d, &properties.get()?.location).and_then(|_| out.set(GRANULARITY))
         },
-        cuMemGetAllocationPropertiesFromHandle => |d: &mut Driver, out: Out<Properties>, handle| {
+        cuMemGetAllocationPropertiesFromHandle => |d: &mut Driver, out: Out<PhysicalProperties>, handle| {
             out.set(physical(d, handle)?.properties)
         },
     }

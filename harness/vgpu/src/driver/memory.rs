@@ -15,9 +15,9 @@ use super::{
 };
 use crate::{
     clock::{Clock, Work},
-    forward::Target,
     session::caller,
     stream_check::Act,
+    target::Target,
 };
 
 impl Driver {

@@ -8,7 +8,7 @@ use super::{
     handle::Handle,
     status::{Outcome, Status},
 };
-use crate::{forward::Target, stream_check::Act};
+use crate::{stream_check::Act, target::Target};
 
 /// Sets `count` elements of `N` bytes in each row. A plain call waits only if the host can reach the memory.
 pub(super) fn set<const N: usize>(

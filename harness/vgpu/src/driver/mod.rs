@@ -7,7 +7,9 @@
 
 mod attributes;
 mod background;
+mod calling_thread;
 mod code;
+mod connection;
 mod context;
 mod copy;
 mod cublas;
@@ -23,6 +25,7 @@ mod mapping;
 mod memory;
 mod memset;
 mod module;
+mod objects;
 mod operation;
 mod pointer;
 mod pool;
@@ -39,7 +42,7 @@ pub(crate) use lookup::{not_modelled, on_call_not_modelled};
 pub(crate) use state::{Driver, lock};
 
 use self::{entry::Unlocked, schedule::Effort};
-use crate::forward::Target;
+use crate::target::Target;
 
 pub(crate) fn targets() -> Vec<Target> {
     let files = [

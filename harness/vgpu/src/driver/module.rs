@@ -10,18 +10,17 @@ use rustc_hash::FxHashMap;
 
 use super::{
     background,
-    code::{Chosen, Image},
+    code::Chosen,
     entry::{In, Out, exports},
     function::Function,
     handle::Handle,
-    library,
-    link::ErrorLog,
-    state::{Driver, LoadedModule},
+    objects::{ErrorLog, Image, LoadedModule},
+    state::Driver,
     status::{Outcome, Status},
 };
 use crate::{
     assembly::{Assembly, Usage},
-    forward::Target,
+    target::Target,
 };
 
 impl Driver {
@@ -36,7 +35,7 @@ impl Driver {
     pub(super) fn function(&mut self, mut handle: Handle) -> Outcome<&mut Function> {
         self.healthy()?;
         if self.kernels.contains_key(&handle) {
-            handle = library::function_here(self, handle)?;
+            handle = self.function_of_kernel(handle)?;
         }
         self.functions.get_mut(&handle).ok_or(Status::INVALID_HANDLE)
     }

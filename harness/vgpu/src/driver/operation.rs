@@ -17,12 +17,13 @@ use kernelproof_machine::{
 use super::{
     entry::{In, Out, Unlocked, exports},
     handle::Handle,
+    objects::Operation,
     schedule::Effort,
-    state::{Driver, Operation},
+    state::Driver,
     status::{Outcome, Status},
     stream::LEGACY,
 };
-use crate::{forward::Target, stream_check::Act};
+use crate::{stream_check::Act, target::Target};
 
 /// The elements of a strided tensor.
 pub(super) struct View {

@@ -1,32 +1,19 @@
 //! Questions about pointers, and the advice for managed memory. Where that memory resides is not modelled, so advice and
 //! prefetches are only remembered.
 
-use std::{collections::BTreeMap, ffi::c_int, ops::Range};
+use std::{ffi::c_int, ops::Range};
 
-use kernelproof_machine::memory::{Buffer, Origin, Ranges};
+use kernelproof_machine::memory::{Buffer, Origin};
 
 use super::{
     entry::{In, Out, exports},
     handle::Handle,
     mapping::access_flags,
-    pool::Location,
+    objects::{Advice, Location, Remarks},
     state::Driver,
     status::{Outcome, Status},
 };
-use crate::forward::Target;
-
-/// What a program has said about a buffer.
-#[derive(Default)]
-pub(crate) struct Remarks {
-    /// The flags with which host memory was allocated or registered.
-    pub host_flags: u32,
-    /// Whether every plain copy of it makes the host wait.
-    pub is_synchronous: bool,
-    advice: Advice,
-}
-
-/// Where each piece of advice holds, by `CUmem_range_attribute` and by device.
-type Advice = BTreeMap<(u32, c_int), Ranges>;
+use crate::target::Target;
 
 fn buffer_at(driver: &Driver, address: u64) -> Outcome<&Buffer> {
     driver.healthy()?;

@@ -10,10 +10,11 @@ use super::{
     entry::{In, Out, Unlocked, exports},
     handle::Handle,
     memory::{allocate, make_room},
-    state::{Driver, Pool},
+    objects::{Location, Pool},
+    state::Driver,
     status::{Outcome, Status},
 };
-use crate::{forward::Target, stream_check::Act};
+use crate::{stream_check::Act, target::Target};
 
 /// The values of `CUmemAccess_flags`.
 const NO_ACCESS: u32 = 0;
@@ -21,21 +22,6 @@ const READ_WRITE: u32 = 3;
 /// The `CUmemLocationType` of a device, and the `CUmemAllocationType` of ordinary memory.
 const DEVICE: u32 = 1;
 pub(super) const PINNED: u32 = 1;
-
-/// A `CUmemLocation`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub(super) struct Location {
-    kind: u32,
-    pub id: c_int,
-}
-
-impl Location {
-    /// Whether it is the host, or a NUMA node of it.
-    pub fn is_on_host(&self) -> bool {
-        matches!(self.kind, 2..=4)
-    }
-}
 
 /// A `CUmemAccessDesc`.
 #[repr(C)]

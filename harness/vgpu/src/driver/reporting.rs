@@ -1,115 +1,27 @@
-//! The driver's life under `kernelproof exec`: it starts at a program's first call, and tells the command what it finds.
+//! The private calls through which the Python glue reports to `kernelproof exec`.
 
 use std::{
     cell::Cell,
     ffi::{CString, c_char, c_int},
-    sync::{
-        Once,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
 };
 
-use kernelproof_machine::{Arch, Finding, FindingKind, Settings};
+use kernelproof_machine::{Finding, FindingKind};
 
 use super::{
+    calling_thread::{set_library_work, take_last_error},
+    connection::send,
     entry::{In, Out, Unlocked, exports},
-    runtime,
     schedule::Effort,
-    state::{DRIVER, Driver},
+    state::Driver,
     status::{Outcome, Status},
 };
 use crate::{
-    clock::Work,
-    config::Config,
-    forward::Target,
     session::{self, caller, protocol::Message},
+    target::Target,
 };
 
-/// Later than any toolkit's, since a program under `exec` is not being tested for the driver that it needs.
-const DRIVER_VERSION: i32 = 13090;
-
-/// CUDA cannot be used in the child of a process that had started it, here as on hardware.
-static IS_FORKED: AtomicBool = AtomicBool::new(false);
-/// From the handler at exit on, nothing is left queued, since nothing may come to run it.
-static IS_EXITING: AtomicBool = AtomicBool::new(false);
-
 thread_local! {
-    static IS_LIBRARY_WORK: Cell<bool> = const { Cell::new(false) };
     static LAST_ANSWER: Cell<CString> = Cell::default();
-}
-
-pub(super) fn is_forked() -> bool {
-    IS_FORKED.load(Relaxed)
-}
-
-pub(super) fn is_exiting() -> bool {
-    IS_EXITING.load(Relaxed)
-}
-
-/// Whether this thread's launches are a library's own, and so are not counted as the user's.
-pub(super) fn is_library_work() -> bool {
-    IS_LIBRARY_WORK.get()
-}
-
-/// The driver that the command asks for, if this process runs under one.
-#[cold]
-pub(super) fn connect() -> Option<Driver> {
-    let setup = session::connect()?;
-    let devices = setup.devices.into_iter().map(Arch).collect();
-    let config = Config { devices, driver_version: DRIVER_VERSION, ..Config::default() };
-    let mut driver = Driver::new(config, std::env::var("CUDA_VISIBLE_DEVICES").ok().as_deref()).ok()?;
-    driver.machine.configure(Settings { seed: setup.seed, max_instructions: u64::MAX, ..Settings::default() });
-    static HANDLERS: Once = Once::new();
-    // SAFETY: both handlers are plain functions of a library that is never unloaded.
-    HANDLERS.call_once(|| unsafe {
-        libc::atexit(at_exit);
-        libc::pthread_atfork(None, None, Some(in_child));
-    });
-    Some(driver)
-}
-
-/// A kernel that nothing waited for is checked too. Host functions are left out, since their data may be gone.
-extern "C" fn at_exit() {
-    if session::is_active() {
-        IS_EXITING.store(true, Relaxed);
-        let _ = Unlocked.run_all(Effort::Try);
-        send();
-    }
-}
-
-/// A child of a process that has only asked for the driver's version gets a driver and a connection of its own.
-extern "C" fn in_child() {
-    let unstarted = DRIVER.try_lock().ok().filter(|driver| driver.as_ref().is_none_or(|driver| !driver.initialised));
-    IS_FORKED.store(unstarted.map(|mut driver| *driver = None).is_none(), Relaxed);
-    session::disconnect();
-}
-
-impl Driver {
-    /// Lays the findings so far to some work that has just run.
-    pub(super) fn attribute_findings(&mut self, work: &Work) {
-        if session::is_active() {
-            let findings = self.machine.findings.take().into_iter();
-            self.unsent.extend(findings.map(|finding| (finding, Some(work.description.clone()))));
-        }
-    }
-}
-
-/// Tells the command what is new. The driver must not be locked, since finding the caller's line may run Python.
-pub(super) fn send() {
-    if !session::is_active() {
-        return;
-    }
-    let news = Unlocked.with(|driver| {
-        let mut findings = std::mem::take(&mut driver.unsent);
-        findings.extend(driver.machine.findings.take().into_iter().map(|finding| (finding, None)));
-        session::count(driver.launches);
-        Ok((findings, driver.refusals.unhandled()))
-    });
-    let Ok((findings, refusals)) = news else { return };
-    for (finding, work) in findings {
-        session::ask::<()>(&Message::Found(caller::report(finding, work.as_deref())));
-    }
-    session::update_refusals(refusals);
 }
 
 fn report(driver: &mut Driver, kind: In<c_char>, message: In<c_char>) -> Outcome {
@@ -148,16 +60,11 @@ fn checkpoint(unlocked: Unlocked, test: In<c_char>, out: Out<*const c_char>) -> 
         driver.recover();
         Ok(())
     })?;
-    runtime::take_last_error();
+    take_last_error();
     let answer = CString::new(answer.to_string()).or(Err(Status::UNKNOWN))?;
     out.set(answer.as_ptr())?;
     LAST_ANSWER.set(answer);
     Ok(())
-}
-
-extern "C" fn set_library_work(on: c_int) -> c_int {
-    IS_LIBRARY_WORK.set(on != 0);
-    0
 }
 
 extern "C" fn set_caller_hook(hook: Option<caller::Hook>) -> c_int {

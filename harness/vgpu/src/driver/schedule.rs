@@ -12,8 +12,7 @@ use std::{
 use kernelproof_machine::{Finding, FindingKind, memory::Footprint};
 
 use super::{
-    entry::Unlocked,
-    reporting,
+    connection::{self, Unlocked},
     state::{Driver, QUEUE_CHANGED, QueuedLaunch, Task, lock},
     status::{Outcome, Status},
 };
@@ -134,7 +133,7 @@ impl Unlocked {
         let (result, overdue) = self.with(|driver| {
             let result = action(driver)?;
             driver.activity += 1;
-            let mut overdue = if reporting::is_exiting() { driver.queue.everything() } else { Clock::default() };
+            let mut overdue = if connection::is_exiting() { driver.queue.everything() } else { Clock::default() };
             if let Some((id, stream)) = driver.queue.oldest().filter(|(id, _)| id + MAX_LAG < driver.queue.last_id()) {
                 overdue.add(stream, id);
             }
@@ -172,6 +171,11 @@ impl Unlocked {
     /// Runs all queued work. To the stream checker it may still be running, since the program has not waited for it.
     pub fn run_all(self, effort: Effort) -> Outcome {
         self.run(&self.with(|driver| Ok(driver.queue.everything()))?, effort).map(drop)
+    }
+
+    /// Runs what is queued when the process exits. Host functions are left out, since their data may be gone.
+    pub fn run_leftovers(self) {
+        let _ = self.run_all(Effort::Try);
     }
 
     /// Runs some work, and says whether it is all over.
@@ -230,7 +234,7 @@ impl Unlocked {
             Ok(step)
         });
         QUEUE_CHANGED.notify_all();
-        reporting::send();
+        connection::send();
         step.map(Some)
     }
 

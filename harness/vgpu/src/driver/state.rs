@@ -1,29 +1,24 @@
-//! The driver's objects, and the one driver of a process.
+//! The one driver of a process, and the work that it queues.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    ffi::c_int,
-    sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError},
-    thread::ThreadId,
+    collections::{BTreeSet, VecDeque},
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
 };
 
-use kernelproof_machine::{
-    Arch, Finding, FindingKind, InFlight, LaunchRequest, Limits, Machine, Module, memory::Footprint,
-};
+use kernelproof_machine::{Finding, FindingKind, LaunchRequest, Machine};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    cublas,
     function::Function,
     handle::Handle,
-    library::{Library, LibraryKernel},
-    link::Link,
-    mapping::Physical,
-    pointer::Remarks,
+    objects::{
+        Context, CublasHandle, Descriptor, Device, Event, InFlightSlot, Library, LibraryKernel, Link, LoadedModule,
+        Operation, Physical, Pool, Remarks, Stream,
+    },
     status::Status,
 };
 use crate::{
-    clock::{Clock, Work},
+    clock::Work,
     config::{Config, InstallError},
     queue::Queue,
     refusals::Refusals,
@@ -39,115 +34,6 @@ pub(super) static QUEUE_CHANGED: Condvar = Condvar::new();
 /// buffer's generator under it, which is why a generator must not call the driver.
 pub(crate) fn lock() -> MutexGuard<'static, Option<Driver>> {
     DRIVER.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub(crate) struct Device {
-    pub arch: Arch,
-    pub limits: Limits,
-    /// Its place in the configuration, which `CUDA_VISIBLE_DEVICES` does not change.
-    pub serial: usize,
-    /// The handle of its primary context, and how often that is retained.
-    pub primary: Handle,
-    pub retained: u32,
-    pub is_retained_by_runtime: bool,
-    /// The pool that serves allocations which name none.
-    pub pool: Handle,
-}
-
-impl Device {
-    pub fn name(&self) -> String {
-        format!("Virtual GPU {}", self.arch)
-    }
-
-    pub fn uuid(&self) -> [u8; 16] {
-        let mut uuid = *b"kernelproof\0\0\0\0\0";
-        uuid[12..].copy_from_slice(&(self.serial as u32).to_be_bytes());
-        uuid
-    }
-
-    /// Whether an entry of `CUDA_VISIBLE_DEVICES` means it: an index, or `GPU-` and the start of a UUID.
-    fn is_named(&self, name: &str) -> bool {
-        let hex = || format!("{:032x}", u128::from_be_bytes(self.uuid()));
-        name.parse() == Ok(self.serial)
-            || name.strip_prefix("GPU-").is_some_and(|id| hex().starts_with(&id.replace('-', "")))
-    }
-}
-
-pub(crate) struct Context {
-    pub handle: Handle,
-    pub device: usize,
-    /// The devices whose memory its kernels may use.
-    pub peers: Vec<usize>,
-    pub flags: u32,
-    pub cache_config: u32,
-    /// By `CUlimit`. Only the first, the size of the stack, limits anything.
-    pub limits: [usize; 7],
-    /// The work of all its streams, and of those that the legacy default stream waits for. Destroyed streams count.
-    pub work: Clock,
-    pub blocking_work: Clock,
-    pub per_thread_streams: FxHashMap<ThreadId, Handle>,
-}
-
-/// What a kernel may still be doing when a programmatic dependent launch starts. It is known once the kernel has run.
-pub(crate) type InFlightSlot = Arc<OnceLock<InFlight>>;
-
-pub(crate) struct Stream {
-    pub context: Handle,
-    /// How a message refers to it.
-    pub name: &'static str,
-    pub flags: u32,
-    pub priority: c_int,
-    /// The attributes that have been set, by `CUlaunchAttributeID`. They are hints.
-    pub hints: BTreeMap<u32, Vec<u8>>,
-    /// Its work so far, with all that the work comes after.
-    pub work: Clock,
-    /// Present if the last thing that it was given is a kernel, with that work's id.
-    pub last_kernel: Option<(u64, InFlightSlot)>,
-}
-
-impl Stream {
-    pub fn new(context: Handle, name: &'static str) -> Stream {
-        Stream {
-            context,
-            name,
-            flags: 0,
-            priority: 0,
-            hints: BTreeMap::new(),
-            work: Clock::default(),
-            last_kernel: None,
-        }
-    }
-}
-
-pub(crate) struct Event {
-    pub context: Handle,
-    pub timed: bool,
-    /// What it held when it was last recorded.
-    pub work: Clock,
-    /// Present if it is timed and has been recorded. It gets the machine's clock when its stream reaches it.
-    pub time: Option<Arc<OnceLock<u64>>>,
-}
-
-/// A pool for stream-ordered allocation. It is the parent of its buffers.
-#[derive(Default)]
-pub(crate) struct Pool {
-    pub device: usize,
-    /// The other devices that have been given access to it.
-    pub peers: Vec<usize>,
-    /// The most that it may hold, or 0.
-    pub max_bytes: u64,
-    pub used_bytes: u64,
-    pub peak_bytes: u64,
-    /// The attributes that decide when memory is reused or released. They are kept, but change nothing.
-    pub policies: [u64; 4],
-    /// A pool that is destroyed lives on for its allocations.
-    pub destroyed: bool,
-}
-
-impl Pool {
-    pub fn new(device: usize, max_bytes: u64) -> Pool {
-        Pool { device, max_bytes, policies: [1, 1, 1, 0], ..Pool::default() }
-    }
 }
 
 type LockedAction = dyn FnMut(&mut Driver, &Work) + Send;
@@ -170,28 +56,6 @@ pub(crate) struct QueuedLaunch {
     pub stalls: u32,
     /// Whether it is the user's, and not a library's own.
     pub is_counted: bool,
-}
-
-/// Work that is running on the CPU in a kernel's place.
-pub(crate) struct Operation {
-    pub stream: Handle,
-    pub name: String,
-    /// By the buffer's start.
-    pub footprints: BTreeMap<u64, Footprint>,
-    /// Whether the host waits for it, as it does for a result in its own memory.
-    pub is_awaited: bool,
-}
-
-pub(crate) struct LoadedModule {
-    pub context: Handle,
-    pub module: Module,
-    pub ptx_arch: Arch,
-    /// `None` if nothing has assembled it.
-    pub assembly: Option<crate::assembly::Assembly>,
-    /// Why a part of its image is left out, if one is.
-    pub left_out: Option<String>,
-    /// The entries that have been asked for, and so lowered.
-    pub functions: FxHashMap<String, Handle>,
 }
 
 pub(crate) struct Driver {
@@ -219,7 +83,8 @@ pub(crate) struct Driver {
     /// By the buffer's start.
     pub remarks: FxHashMap<u64, Remarks>,
     pub operations: FxHashMap<Handle, Operation>,
-    pub cublas: cublas::Objects,
+    pub cublas_handles: FxHashMap<Handle, CublasHandle>,
+    pub cublas_descriptors: FxHashMap<Handle, Descriptor>,
     last_handle: Handle,
     pub queue: Queue<Task>,
     pub checker: StreamChecker,
@@ -289,7 +154,8 @@ impl Driver {
             physical: FxHashMap::default(),
             remarks: FxHashMap::default(),
             operations: FxHashMap::default(),
-            cublas: cublas::Objects::default(),
+            cublas_handles: FxHashMap::default(),
+            cublas_descriptors: FxHashMap::default(),
             last_handle,
             queue: Queue::default(),
             checker: StreamChecker::default(),
@@ -334,6 +200,8 @@ impl Driver {
 
 #[cfg(test)]
 mod tests {
+    use kernelproof_machine::Arch;
+
     use super::*;
 
     #[test]

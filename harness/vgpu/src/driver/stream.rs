@@ -1,7 +1,6 @@
 //! Streams, events and host functions: what each piece of work comes after.
 
 use std::{
-    cell::Cell,
     ffi::{c_int, c_void},
     sync::{Arc, OnceLock},
     thread,
@@ -9,34 +8,23 @@ use std::{
 
 use super::{
     background,
+    calling_thread::default_is_per_thread,
     entry::{In, Out, Unlocked, exports},
     handle::Handle,
-    state::{Driver, Event, Stream, Task},
+    objects::{Event, Stream},
+    state::{Driver, Task},
     status::{Outcome, Status},
 };
 use crate::{
     clock::{Clock, Work},
-    forward::Target,
     session::caller,
+    target::Target,
 };
 
 pub(super) const LEGACY: Handle = 1;
 const PER_THREAD: Handle = 2;
 pub(super) const NON_BLOCKING: u32 = 1;
 const DISABLE_TIMING: u32 = 2;
-
-thread_local! {
-    static DEFAULT_IS_PER_THREAD: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Says what stream 0 means in the call that this thread is making, and gives what it meant before.
-pub(super) fn set_default_is_per_thread(is_per_thread: bool) -> bool {
-    DEFAULT_IS_PER_THREAD.replace(is_per_thread)
-}
-
-pub(super) fn default_is_per_thread() -> bool {
-    DEFAULT_IS_PER_THREAD.get()
-}
 
 impl Driver {
     /// The stream that a handle means in the current context and thread.

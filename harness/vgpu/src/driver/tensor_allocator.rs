@@ -9,12 +9,13 @@ use super::{
     entry::{self, Mode, Unlocked},
     handle::Handle,
     memory::{free_async, make_room},
+    objects::Stream,
     pool::allocate_on,
-    state::{Driver, Stream},
+    state::Driver,
     status::{Outcome, Status},
     stream::{LEGACY, NON_BLOCKING},
 };
-use crate::forward::Target;
+use crate::target::Target;
 
 /// Runs an entry point as if no kernel had faulted. PyTorch has no use for its result code.
 fn despite_fault(name: &str, mut action: impl FnMut(&mut Driver) -> Outcome) {

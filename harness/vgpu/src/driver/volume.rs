@@ -9,7 +9,7 @@ use super::{
     schedule::Effort,
     status::{Outcome, Status},
 };
-use crate::forward::Target;
+use crate::target::Target;
 
 /// One end of a copy of a volume.
 #[derive(Clone, Copy)]

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     driver::{handle::Handle, status::Outcome},
-    forward::Target,
+    target::Target,
 };
 
 /// Where a call's types come from.

@@ -1,9 +1,9 @@
 //! cuBLASLt's matmul, with a bias and an activation. Its descriptors are lists of attributes, numbered as in `cublasLt.h`.
 
-use std::{collections::BTreeMap, ffi::c_int};
+use std::ffi::c_int;
 
 use super::{
-    Settings, call,
+    call,
     number::{Number, Type},
     product::{Batch, Product, compute_type},
     require,
@@ -14,13 +14,11 @@ use crate::{
     driver::{
         entry::{In, Out, Unlocked},
         handle::Handle,
+        objects::{CublasHandle, Descriptor},
         status::{Outcome, Status},
     },
-    forward::Target,
+    target::Target,
 };
-
-/// The size in bytes and the value of each attribute that is modelled or has been set.
-pub(super) type Descriptor = BTreeMap<u32, (usize, u64)>;
 
 // The attributes of a matrix layout.
 const TYPE: u32 = 0;
@@ -67,7 +65,7 @@ fn create(out: Out<Handle>, descriptor: Descriptor) -> c_int {
     call(|| {
         Unlocked.with(|driver| {
             let handle = driver.new_handle();
-            out.set(handle).map(|()| _ = driver.cublas.descriptors.insert(handle, descriptor))
+            out.set(handle).map(|()| _ = driver.cublas_descriptors.insert(handle, descriptor))
         })
     })
 }
@@ -85,11 +83,11 @@ extern "C" fn create_preference(out: Out<Handle>) -> c_int {
 }
 
 extern "C" fn destroy(handle: Handle) -> c_int {
-    call(|| Unlocked.with(|driver| require(driver.cublas.descriptors.remove(&handle).is_some() || handle == 0)))
+    call(|| Unlocked.with(|driver| require(driver.cublas_descriptors.remove(&handle).is_some() || handle == 0)))
 }
 
 fn with_descriptor<T>(handle: Handle, action: impl FnOnce(&mut Descriptor) -> Outcome<T>) -> Outcome<T> {
-    Unlocked.with(|driver| action(driver.cublas.descriptors.get_mut(&handle).ok_or(Status::INVALID_VALUE)?))
+    Unlocked.with(|driver| action(driver.cublas_descriptors.get_mut(&handle).ok_or(Status::INVALID_VALUE)?))
 }
 
 extern "C" fn set_attribute(handle: Handle, id: u32, value: In<u8>, bytes: usize) -> c_int {
@@ -223,7 +221,8 @@ extern "C" fn matmul(
         let product = product(&get, [(a, a_layout), (b, b_layout), (c, c_layout), (d, d_layout)], alpha, beta)?;
         let (d, epilogue) = (product.operands[3].0, get(EPILOGUE));
         let bias_type = if get(BIAS_TYPE) as u32 == u32::MAX { d.ty } else { Type::of_code(get(BIAS_TYPE) as u32)? };
-        let settings = Settings { device, stream, pointer_mode: get(POINTER_MODE) as u32, ..Settings::default() };
+        let settings =
+            CublasHandle { device, stream, pointer_mode: get(POINTER_MODE) as u32, ..CublasHandle::default() };
         routine::run_with(settings, "cublasLtMatmul", |routine| {
             product.run(routine, |index, results| {
                 if epilogue & ADD_BIAS != 0 {

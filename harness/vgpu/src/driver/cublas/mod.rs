@@ -13,34 +13,14 @@ mod vector;
 
 use std::ffi::{CStr, c_char, c_int};
 
-use rustc_hash::FxHashMap;
-
 use super::{
     entry::{self, Mode, Out, Unlocked},
     handle::Handle,
+    objects::CublasHandle,
     state::Driver,
     status::{Outcome, Status},
 };
-use crate::forward::Target;
-
-/// The objects that a program has made in cuBLAS.
-#[derive(Default)]
-pub(crate) struct Objects {
-    handles: FxHashMap<Handle, Settings>,
-    descriptors: FxHashMap<Handle, lt::Descriptor>,
-}
-
-/// What a `cublasHandle_t` holds. The last three settings only permit shortcuts, which the CPU does not take.
-#[derive(Clone, Copy, Default)]
-struct Settings {
-    device: usize,
-    stream: Handle,
-    /// 1 if scalars such as `alpha` are in device memory.
-    pointer_mode: u32,
-    math_mode: u32,
-    atomics_mode: u32,
-    multiprocessors: u32,
-}
+use crate::target::Target;
 
 /// Runs a call, and gives the `cublasStatus_t` that is nearest to the driver's error.
 fn call(action: impl FnOnce() -> Outcome) -> c_int {
@@ -71,11 +51,11 @@ trait Int: Copy + Into<i64> {
 impl Int for i32 {}
 impl Int for i64 {}
 
-fn settings(driver: &mut Driver, handle: Handle) -> Outcome<&mut Settings> {
-    driver.cublas.handles.get_mut(&handle).ok_or(Status::NOT_INITIALIZED)
+fn settings(driver: &mut Driver, handle: Handle) -> Outcome<&mut CublasHandle> {
+    driver.cublas_handles.get_mut(&handle).ok_or(Status::NOT_INITIALIZED)
 }
 
-fn with_settings(handle: Handle, action: impl FnOnce(&mut Settings) -> Outcome) -> c_int {
+fn with_settings(handle: Handle, action: impl FnOnce(&mut CublasHandle) -> Outcome) -> c_int {
     call(|| Unlocked.with(|driver| action(settings(driver, handle)?)))
 }
 
@@ -84,7 +64,7 @@ extern "C" fn create(out: Out<Handle>) -> c_int {
         let device = driver.start().and_then(|()| driver.context()).or(Err(Status::NOT_INITIALIZED))?.device;
         let handle = driver.new_handle();
         out.set(handle)?;
-        driver.cublas.handles.insert(handle, Settings { device, ..Settings::default() });
+        driver.cublas_handles.insert(handle, CublasHandle { device, ..CublasHandle::default() });
         Ok(())
     };
     call(|| Unlocked.with(create))
@@ -93,7 +73,7 @@ extern "C" fn create(out: Out<Handle>) -> c_int {
 /// The manual has this wait for the device, as it frees the handle's workspace.
 extern "C" fn destroy(handle: Handle) -> c_int {
     call(|| {
-        let gone = Unlocked.with(|driver| driver.cublas.handles.remove(&handle).ok_or(Status::NOT_INITIALIZED))?;
+        let gone = Unlocked.with(|driver| driver.cublas_handles.remove(&handle).ok_or(Status::NOT_INITIALIZED))?;
         Unlocked.wait(|driver| Ok(driver.work_of_device(gone.device)))
     })
 }

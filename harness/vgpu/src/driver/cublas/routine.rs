@@ -9,13 +9,14 @@ use kernelproof_machine::{
 };
 
 use super::{
-    Int, Settings, call,
+    Int, call,
     number::{Number, Type},
     require, settings,
 };
 use crate::driver::{
     entry::Unlocked,
     handle::Handle,
+    objects::CublasHandle,
     operation::{self, View},
     state::Driver,
     status::{Outcome, Status},
@@ -100,7 +101,7 @@ impl Operand {
 pub(super) struct Routine<'a> {
     name: &'a str,
     operation: Handle,
-    settings: Settings,
+    settings: CublasHandle,
 }
 
 /// Runs a call on a handle's stream.
@@ -108,7 +109,7 @@ pub(super) fn run(handle: Handle, name: &str, body: impl FnOnce(&Routine) -> Out
     call(|| run_with(Unlocked.with(|driver| settings(driver, handle).copied())?, name, body))
 }
 
-pub(super) fn run_with(settings: Settings, name: &str, body: impl FnOnce(&Routine) -> Outcome) -> Outcome {
+pub(super) fn run_with(settings: CublasHandle, name: &str, body: impl FnOnce(&Routine) -> Outcome) -> Outcome {
     crate::session::caller::record();
     Unlocked.with(|driver| {
         driver.start()?;

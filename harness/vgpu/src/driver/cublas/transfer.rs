@@ -11,7 +11,7 @@ use crate::{
         state::Driver,
         status::Status,
     },
-    forward::Target,
+    target::Target,
 };
 
 /// Each end is an address and the number of elements from one column to the next.

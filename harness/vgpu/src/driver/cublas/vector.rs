@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     driver::{handle::Handle, status::Outcome},
-    forward::Target,
+    target::Target,
 };
 
 fn vector<const LETTER: char>(name: &'static str, n: impl Int, address: u64, increment: impl Int) -> Operand {

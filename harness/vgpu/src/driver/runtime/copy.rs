@@ -10,7 +10,7 @@ use crate::{
         entry::{Unlocked, exports},
         status::{Outcome, Status},
     },
-    forward::Target,
+    target::Target,
 };
 
 const HOST_TO_HOST: u32 = 0;

@@ -1,12 +1,14 @@
-//! Each thread's last error, and the names of errors. The runtime gives its errors the driver's numbers.
+//! The runtime's own errors, and the names of all. The runtime gives its errors the driver's numbers.
 
 use std::{
-    cell::Cell,
     ffi::{CStr, CString, c_char, c_int},
     sync::LazyLock,
 };
 
-use crate::{driver::status::Status, forward::Target, refusals::set_error_unread};
+use crate::{
+    driver::{calling_thread, status::Status},
+    target::Target,
+};
 
 /// The errors that only the runtime has.
 pub(super) const INVALID_PITCH_VALUE: Status = Status(12);
@@ -14,26 +16,6 @@ pub(super) const INVALID_SYMBOL: Status = Status(13);
 pub(super) const INVALID_MEMCPY_DIRECTION: Status = Status(21);
 pub(super) const MISSING_CONFIGURATION: Status = Status(52);
 pub(super) const INVALID_DEVICE_FUNCTION: Status = Status(98);
-
-thread_local! {
-    static LAST_ERROR: Cell<c_int> = const { Cell::new(0) };
-}
-
-pub(in crate::driver) fn note_error(status: Status) {
-    if status != Status::NOT_READY {
-        LAST_ERROR.set(status.0);
-        set_error_unread(true);
-    }
-}
-
-extern "C" fn peek() -> c_int {
-    LAST_ERROR.get()
-}
-
-pub(in crate::driver) extern "C" fn take() -> c_int {
-    set_error_unread(false);
-    LAST_ERROR.take()
-}
 
 extern "C" fn name(code: c_int) -> *const c_char {
     static NAMES: LazyLock<Vec<(c_int, CString)>> = LazyLock::new(|| {
@@ -56,8 +38,8 @@ extern "C" fn description(code: c_int) -> *const c_char {
 
 pub(super) fn exports() -> Vec<Target> {
     vec![
-        Target::bare("cudaPeekAtLastError", peek as _),
-        Target::bare("cudaGetLastError", take as _),
+        Target::bare("cudaPeekAtLastError", calling_thread::last_error as _),
+        Target::bare("cudaGetLastError", calling_thread::take_last_error as _),
         Target::bare("cudaGetErrorName", name as _),
         Target::bare("cudaGetErrorString", description as _),
     ]

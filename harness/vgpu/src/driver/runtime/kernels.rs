@@ -2,20 +2,18 @@
 
 use std::{cell::RefCell, ffi::c_int, mem::ManuallyDrop};
 
-use super::{
-    errors::{MISSING_CONFIGURATION, note_error},
-    symbols::function,
-};
+use super::{errors::MISSING_CONFIGURATION, symbols::function};
 use crate::{
     driver::{
         attributes,
+        calling_thread::note_error,
         entry::{In, Out, Unlocked, exports},
         handle::Handle,
         launch::{self, Attribute, LaunchConfig, Mode, Params},
         state::Driver,
         status::Outcome,
     },
-    forward::Target,
+    target::Target,
 };
 
 #[repr(C)]

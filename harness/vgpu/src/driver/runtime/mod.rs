@@ -10,8 +10,6 @@ mod volume;
 
 use std::{cell::Cell, ffi::c_int};
 
-pub(super) use errors::{note_error, take as take_last_error};
-
 use super::{
     context,
     entry::{Out, Unlocked, exports},
@@ -19,7 +17,7 @@ use super::{
     state::Driver,
     status::{Outcome, Status},
 };
-use crate::forward::Target;
+use crate::target::Target;
 use kernelproof_machine::memory::Origin;
 
 impl Driver {

@@ -9,7 +9,7 @@ use crate::{
         state::Driver,
         status::Outcome,
     },
-    forward::Target,
+    target::Target,
 };
 
 /// The size of the structure in CUDA 11.8, which is a prefix of that in 12, and in 12 and 13.

@@ -14,14 +14,14 @@ use rustc_hash::FxHashMap;
 use super::errors::{INVALID_DEVICE_FUNCTION, INVALID_SYMBOL};
 use crate::{
     driver::{
-        code::Image,
         entry::{self, Mode, Out, Unlocked, exports},
         handle::Handle,
         library, module,
+        objects::Image,
         state::Driver,
         status::{Outcome, Status},
     },
-    forward::Target,
+    target::Target,
 };
 
 /// Both addresses lie in the program or library that registered the symbol, and hold until it unregisters the image.
@@ -114,7 +114,7 @@ pub(super) fn function(driver: &mut Driver, host: usize) -> Outcome<Handle> {
     match find(driver, host) {
         Some((library, name)) => library::module_here(driver, library)
             .and_then(|module| module::function(driver, module, &name.to_string_lossy())),
-        None if driver.kernels.contains_key(&host) => library::function_here(driver, host),
+        None if driver.kernels.contains_key(&host) => driver.function_of_kernel(host),
         None if driver.functions.contains_key(&host) => Ok(host),
         None => Err(INVALID_DEVICE_FUNCTION),
     }

@@ -17,7 +17,7 @@ use crate::{
         status::Outcome,
         volume::{self, Volume},
     },
-    forward::Target,
+    target::Target,
 };
 
 /// A `cudaExtent`: bytes, rows and planes.
