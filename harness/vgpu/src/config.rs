@@ -12,6 +12,9 @@ pub struct Config {
     pub driver_version: i32,
 }
 
+/// Later than any toolkit's, for a program that is not being tested for the driver that it needs.
+pub(crate) const LATEST_DRIVER: i32 = 13090;
+
 impl Default for Config {
     fn default() -> Self {
         Config { devices: vec![Arch(90)], memory: 80 << 30, driver_version: 13000 }

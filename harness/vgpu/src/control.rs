@@ -8,13 +8,13 @@ use std::ops::Range;
 
 use kernelproof_machine::{
     Coverage, Finding, Module, Settings, Site, Stats,
-    memory::{Origin, OutOfMemory, Owner},
+    memory::{Origin, OutOfMemory, Owner, Ranges},
 };
 
 use crate::{
-    config::{Allocation, Buffer, Config, Contents, InstallError},
+    config::{Allocation, Buffer, Config, Contents, InstallError, LATEST_DRIVER},
     driver::{self, Driver, lock, run_queued_work},
-    forward,
+    forward, session,
 };
 
 /// Makes the virtual GPU this process's CUDA driver. Call it once, before anything loads a driver.
@@ -44,6 +44,11 @@ pub fn configure(settings: Settings) {
         driver.machine.configure(settings);
         driver.queries = 0;
     });
+}
+
+/// From now on the driver is new enough for any PTX, as under `kernelproof exec`.
+pub fn use_latest_driver() {
+    at_once(|driver| driver.config.driver_version = LATEST_DRIVER);
 }
 
 pub fn stats() -> Stats {
@@ -123,6 +128,22 @@ pub fn written_ranges(address: u64) -> Vec<Range<u64>> {
             driver.machine.memory.containing(address).into_iter().flat_map(|b| b.stored.within(address..u64::MAX));
         stored.map(|range| range.start - address..range.end - address).collect()
     })
+}
+
+/// The offsets from `address` on in its buffer that hold no value.
+pub fn unwritten_ranges(address: u64) -> Vec<Range<u64>> {
+    with(|driver| {
+        let Some(buffer) = driver.machine.memory.containing(address) else { return Vec::new() };
+        let mut unwritten = Ranges::from(address..buffer.extent().end);
+        unwritten.remove(&buffer.written);
+        unwritten.iter().map(|range| range.start - address..range.end - address).collect()
+    })
+}
+
+/// Tells the `kernelproof exec` that this process runs under, if any, how many launches have been checked here. The
+/// findings stay with the caller.
+pub fn count_launches_for_exec() {
+    session::count_without_driver(with(|driver| driver.launches.checked));
 }
 
 /// Who last stored to a byte, if that was one of the last few launches to store to its buffer, and had checks on.

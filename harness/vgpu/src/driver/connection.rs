@@ -14,12 +14,9 @@ use super::{
 };
 use crate::{
     clock::Work,
-    config::Config,
+    config::{Config, LATEST_DRIVER},
     session::{self, caller, protocol::Message},
 };
-
-/// Later than any toolkit's, since a program under `exec` is not being tested for the driver that it needs.
-const DRIVER_VERSION: i32 = 13090;
 
 /// CUDA cannot be used in the child of a process that had started it, here as on hardware.
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
@@ -53,7 +50,7 @@ pub(super) fn is_exiting() -> bool {
 fn connect() -> Option<Driver> {
     let setup = session::connect()?;
     let devices = setup.devices.into_iter().map(Arch).collect();
-    let config = Config { devices, driver_version: DRIVER_VERSION, ..Config::default() };
+    let config = Config { devices, driver_version: LATEST_DRIVER, ..Config::default() };
     let mut driver = Driver::new(config, std::env::var("CUDA_VISIBLE_DEVICES").ok().as_deref()).ok()?;
     driver.machine.configure(Settings { seed: setup.seed, max_instructions: u64::MAX, ..Settings::default() });
     static HANDLERS: Once = Once::new();

@@ -26,6 +26,7 @@ pub(crate) struct Function {
     pub limits: Limits,
     /// What its PTX was built for. CUB picks its tile sizes on the host by this, to match those in the kernel.
     pub ptx_arch: Arch,
+    pub is_library_work: bool,
     pub usage: Usage,
     /// The bytes of its module's constant variables.
     pub constant_bytes: u32,

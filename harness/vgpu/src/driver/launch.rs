@@ -232,8 +232,8 @@ pub(super) fn launch(unlocked: Unlocked, handle: Handle, config: &LaunchConfig, 
         let predecessor = if mode.dependent { driver.predecessor(config.stream)? } else { None };
         let (work, in_flight) = (driver.next_work(config.stream, &function.name)?, InFlightSlot::default());
         driver.stream(config.stream)?.1.last_kernel = Some((work.id, in_flight.clone()));
-        let launch =
-            QueuedLaunch { request, predecessor, in_flight, stalls: 0, is_counted: !calling_thread::is_library_work() };
+        let is_counted = !function.is_library_work && !calling_thread::is_library_work();
+        let launch = QueuedLaunch { request, predecessor, in_flight, stalls: 0, is_counted };
         driver.launches.pending += 1;
         driver.queue.push(work, Task::Launch(Box::new(launch)));
         driver.refusals.note_accepted_work();

@@ -81,8 +81,10 @@ pub(super) fn load(
             let message = format!("the module has {bytes} bytes of constant memory; {arch} allows {most}");
             return Err(driver.refuse(Status::INVALID_PTX, FindingKind::NoImage, message));
         }
-        let functions = FxHashMap::default();
-        driver.modules.insert(handle, LoadedModule { context, module, ptx_arch, assembly, left_out, functions });
+        let (functions, is_library_work) = (FxHashMap::default(), super::calling_thread::is_library_work());
+        driver
+            .modules
+            .insert(handle, LoadedModule { context, module, ptx_arch, is_library_work, assembly, left_out, functions });
         Ok(handle)
     });
     outcome.inspect_err(|_| driver.unload(handle))
@@ -122,6 +124,7 @@ pub(super) fn function(driver: &mut Driver, module: Handle, name: &str) -> Outco
     let usage = take_usage(&mut kernel, loaded.assembly.as_ref());
     loaded.functions.insert(name.to_owned(), handle);
     let (context, ptx_arch, constant_bytes) = (loaded.context, loaded.ptx_arch, constant_bytes(&loaded.module) as u32);
+    let is_library_work = loaded.is_library_work;
     let may_exceed = loaded.assembly.is_some() || loaded.module.is_arch_specific();
     let device = &driver.devices[driver.contexts[&context].device];
     let (arch, limits) = (device.arch, device.limits);
@@ -138,6 +141,7 @@ pub(super) fn function(driver: &mut Driver, module: Handle, name: &str) -> Outco
         arch,
         limits,
         ptx_arch,
+        is_library_work,
         usage,
         constant_bytes,
         max_static_shared,

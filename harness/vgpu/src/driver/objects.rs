@@ -139,6 +139,8 @@ pub(crate) struct LoadedModule {
     pub context: Handle,
     pub module: Module,
     pub ptx_arch: Arch,
+    /// Whether it was loaded as a library's own work, which all launches of its kernels then are.
+    pub is_library_work: bool,
     /// `None` if nothing has assembled it.
     pub assembly: Option<crate::assembly::Assembly>,
     /// Why a part of its image is left out, if one is.

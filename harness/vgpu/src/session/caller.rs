@@ -13,7 +13,7 @@ use std::{
 };
 
 use indexmap::IndexSet;
-use kernelproof_machine::Finding;
+use kernelproof_machine::{Finding, FindingKind};
 
 use super::protocol::{Caller, Frame, Note, Report};
 
@@ -117,6 +117,8 @@ pub(super) fn unmark(text: &str, notes: &mut Vec<Note>) -> String {
 pub(crate) fn report(mut finding: Finding, work: Option<&str>) -> Report {
     let mut notes = Vec::new();
     match work {
+        // The message names both pieces of work, and the one to blame first, whichever of them has just run.
+        Some(_) if finding.kind == FindingKind::WrongStream && finding.message.contains(MARK_START) => {}
         Some(description) => _ = unmark(description, &mut notes),
         None => notes.push(Note { text: "the call was made at".into(), caller: caller_of(stack()) }),
     }

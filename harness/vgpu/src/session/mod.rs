@@ -10,7 +10,7 @@ use std::{
     os::unix::net::UnixStream,
     process,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, LazyLock, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
@@ -41,8 +41,7 @@ pub(crate) fn is_active() -> bool {
 }
 
 pub(crate) fn connect() -> Option<Setup> {
-    let socket = BufReader::new(UnixStream::connect(env::var_os(SOCKET_VARIABLE)?).unwrap_or_else(|error| lost(error)));
-    *lock() = Some(Connection { socket, launches: Launches::default(), refusals: Vec::new() });
+    *lock() = Some(Connection::open()?);
     IS_ACTIVE.store(true, Relaxed);
     set_assembler(Some(Arc::new(|ptx, arch| match ask(&Message::Assemble { ptx: ptx.into(), arch: arch.0 }) {
         Some(Assembled::Cubin(cubin)) => Ok(Some(cubin)),
@@ -69,6 +68,11 @@ fn lost(error: io::Error) -> ! {
 }
 
 impl Connection {
+    fn open() -> Option<Connection> {
+        let socket = UnixStream::connect(env::var_os(SOCKET_VARIABLE)?).unwrap_or_else(|error| lost(error));
+        Some(Connection { socket: BufReader::new(socket), launches: Launches::default(), refusals: Vec::new() })
+    }
+
     fn tell(&mut self, message: &Message) {
         let mut line = serde_json::to_vec(message).unwrap_or_else(|error| lost(error.into()));
         line.push(b'\n');
@@ -101,6 +105,19 @@ pub(crate) fn count(launches: Launches) {
     if let Some(connection) = lock().as_mut().filter(|connection| connection.launches != launches) {
         connection.launches = launches;
         connection.tell(&Message::Launches(launches));
+    }
+}
+
+/// Sends a count over a connection that serves nothing else, for a process that judges its launches itself.
+pub(crate) fn count_without_driver(checked: u64) {
+    static COUNTER: LazyLock<Option<Mutex<Connection>>> = LazyLock::new(|| {
+        let mut connection = Connection::open()?;
+        connection.tell(&Message::Hello { pid: process::id() });
+        Some(Mutex::new(connection))
+    });
+    if let Some(connection) = &*COUNTER {
+        let launches = Message::Launches(Launches { checked, pending: 0 });
+        connection.lock().unwrap_or_else(PoisonError::into_inner).tell(&launches);
     }
 }
 
