@@ -7,6 +7,8 @@ It needs PyTorch, CuPy, and NVRTC on the library search path. A time is the sum 
 fills and copies as PyTorch's profiler records them, so neither side pays for Python or for gaps between launches.
 """
 
+from __future__ import annotations
+
 import argparse
 import ctypes
 import itertools

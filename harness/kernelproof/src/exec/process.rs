@@ -120,3 +120,12 @@ pub fn name(id: u32) -> String {
     let program = fs::read_to_string(format!("/proc/{id}/comm")).unwrap_or_default();
     format!("{} (process {id})", program.trim().escape_debug()).trim_start().to_owned()
 }
+
+/// A process's id, and then those of its ancestors.
+pub fn lineage(id: u32) -> Vec<u32> {
+    let parent = |id: &u32| {
+        let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+    };
+    std::iter::successors(Some(id), parent).collect()
+}

@@ -84,7 +84,7 @@ impl Shared {
             Some(_) => bail!("a process did not introduce itself"),
             None => return Ok(()),
         };
-        let process = locked(&self.session).connect(process::name(pid));
+        let process = locked(&self.session).connect(process::name(pid), process::lineage(pid));
         answer(stream, &self.setup);
         let ended = loop {
             match receive(&mut reader) {

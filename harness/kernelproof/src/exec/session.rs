@@ -32,6 +32,8 @@ pub struct Session {
 #[derive(Default)]
 pub struct Process {
     pub name: String,
+    /// Its own id, and then those of its parent and further ancestors.
+    lineage: Vec<u32>,
     pub is_connected: bool,
     pub launches: Launches,
     /// The refused calls that it has not handled so far.
@@ -40,7 +42,7 @@ pub struct Process {
     launches_at_checkpoint: u64,
 }
 
-/// What one process has done since its last checkpoint, as the pytest plugin reads it.
+/// What one process has done, and what has been found in its descendants, since its last checkpoint, as the pytest plugin reads it.
 #[derive(Default, Serialize)]
 pub struct Checkpoint {
     findings: Vec<String>,
@@ -56,8 +58,8 @@ impl Session {
         Session { waivers, locator: Locator::new(toolkit_folders), ..Session::default() }
     }
 
-    pub fn connect(&mut self, name: String) -> usize {
-        self.processes.push(Process { name, is_connected: true, ..Process::default() });
+    pub fn connect(&mut self, name: String, lineage: Vec<u32>) -> usize {
+        self.processes.push(Process { name, lineage, is_connected: true, ..Process::default() });
         self.processes.len() - 1
     }
 
@@ -88,7 +90,13 @@ impl Session {
             tell(&format!("kernelproof: {}", bug.text()));
             bug.clone()
         });
-        self.update(process, |process| _ = process.bugs_since_checkpoint.entry(bug.identity.clone()).or_insert(bug));
+        // A test has caused what the processes that it starts do.
+        let lineage = self.update(process, |process| process.lineage.clone());
+        for process in &mut self.processes {
+            if process.lineage.first().is_some_and(|id| lineage.contains(id)) {
+                process.bugs_since_checkpoint.entry(bug.identity.clone()).or_insert_with(|| bug.clone());
+            }
+        }
     }
 
     /// Takes the refusals that a process has not handled by now for findings.
