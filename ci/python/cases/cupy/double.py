@@ -1,14 +1,15 @@
-"""CuPy kernels, on CuPy's arrays and on PyTorch's tensors."""
+"""CuPy kernels on CuPy's arrays."""
 
+import contextlib
 from pathlib import Path
 
 import cupy as cp
 import numpy as np
-import torch
 
 SOURCE = Path(__file__).with_name("double.cu")
 # CuPy compiles a temporary copy, so `#line` says where the text came from.
 KERNELS = cp.RawModule(code=f'#line 1 "{SOURCE}"\n{SOURCE.read_text()}', options=("-lineinfo",))
+KEPT: list[cp.ndarray] = []
 
 
 def on_arrays(kernel: str, x: cp.ndarray) -> cp.ndarray:
@@ -17,20 +18,16 @@ def on_arrays(kernel: str, x: cp.ndarray) -> cp.ndarray:
     return y
 
 
-def on_tensors(x: torch.Tensor, y: torch.Tensor) -> None:
-    """Launches on CuPy's current stream, which is not PyTorch's."""
-    pointers = np.uint64(x.data_ptr()), np.uint64(y.data_ptr())
-    KERNELS.get_function("twice")(((len(x) + 255) // 256,), (128,), (*pointers, np.int32(len(x))))
-
-
-def through_a_copy(x: torch.Tensor, y: torch.Tensor, frees_early: bool) -> None:
-    """Dropping the copy after the launch is correct, though the kernel may not have run yet. Before it, it is not."""
-    copies = [x.clone()]
-    pointers = np.uint64(copies[0].data_ptr()), np.uint64(y.data_ptr())
-    if frees_early:
-        copies.clear()
-    with cp.cuda.ExternalStream(torch.cuda.current_stream().cuda_stream):
-        KERNELS.get_function("twice")(((len(x) + 255) // 256,), (128,), (*pointers, np.int32(len(x))))
+def keeping_promises(x: cp.ndarray, mistake: str) -> cp.ndarray:
+    with contextlib.nullcontext() if mistake == "unguarded" else x.device:
+        if mistake == "leaks":
+            KEPT.append(cp.empty_like(x))
+        try:
+            return on_arrays("twice", x)
+        except MemoryError:
+            if mistake == "hides_oom":
+                return x
+            raise
 
 
 def reference(x: np.ndarray) -> np.ndarray:

@@ -2,6 +2,6 @@ vars: {n: 1..=100_000}
 args:
   x: {dtype: f32, shape: [n]}
   y: {dtype: f32, shape: [n], role: out}
-launch: {python: "double.py:through_a_copy(x, y, true)"}
+launch: {python: "double_tensors.py:through_a_copy(x, y, true)"}
 reference: {python: "double.py:reference(x)"}
-expect: {kind: out-of-bounds, on: gpu}
+expect: out-of-bounds

@@ -2,6 +2,6 @@ vars: {n: 1..=100_000}
 args:
   x: {dtype: f32, shape: [n]}
   y: {dtype: f32, shape: [n], role: out}
-launch: {python: "double.py:on_tensors(x, y)"}
+launch: {python: "double_tensors.py:on_tensors(x, y)"}
 reference: {python: "double.py:reference(x)"}
-expect: {kind: wrong-stream, on: gpu}
+expect: wrong-stream

@@ -4,4 +4,4 @@ args:
   y: {dtype: f32, shape: [n], role: out}
 launch: {python: "double.py:on_arrays(kernel, x)"}
 reference: {python: "double.py:reference(x)"}
-expect: {kind: out-of-bounds, on: gpu}
+expect: out-of-bounds

@@ -4,4 +4,4 @@ args:
   out: {dtype: f32, shape: [], role: out}
 launch: {python: "total.py:operators.total_short(x)"}
 reference: {python: "total.py:reference(x)"}
-expect: {kind: out-of-bounds, on: gpu}
+expect: out-of-bounds

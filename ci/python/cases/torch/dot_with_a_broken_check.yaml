@@ -6,4 +6,4 @@ args:
 launch: {python: "launchers.py:dot_with_a_broken_check(a, b)"}
 reference: {python: "references.py:np.dot(a, b)"}
 refuse: m != n
-expect: {kind: crash, on: gpu}
+expect: crash

@@ -4,4 +4,4 @@ args:
   y: {dtype: f32, shape: [rows, cols], role: out}
 launch: {python: "softmax.py:softmax(x, mistake)"}
 reference: {python: "softmax.py:reference(x)"}
-expect: {kind: mismatch, on: gpu}
+expect: mismatch

@@ -5,7 +5,6 @@ use std::sync::{Arc, LazyLock};
 
 use regex::{Captures, Regex};
 
-use crate::base::files::flag;
 use crate::expr::{self, Expr, Formula, Invalid, Names, Parsed, Scope};
 
 #[derive(Clone, Debug)]
@@ -31,10 +30,8 @@ impl Launcher {
         matches!(self, Launcher::Rust { .. } | Launcher::Python { .. })
     }
 
-    /// Says why the virtual GPU cannot run this launcher. PyTorch and CuPy need driver functions that it lacks.
-    pub fn needs_gpu(&self) -> Option<&'static str> {
-        let needs = matches!(self, Launcher::Python { .. }) && !flag("KERNELPROOF_PYTHON_ON_VIRTUAL");
-        needs.then_some("a Python launcher needs a real GPU")
+    pub fn is_python(&self) -> bool {
+        matches!(self, Launcher::Python { .. })
     }
 
     /// Whether this is a function of the user's that is told which stream to use.

@@ -76,9 +76,6 @@ impl Job {
     pub fn skip_reason(&self, settings: &Settings) -> Option<String> {
         let case = self.case.as_ref().as_ref().ok()?;
         let is_real = self.device.uuid().is_some();
-        if let Some(reason) = case.launch.needs_gpu().filter(|_| !is_real) {
-            return Some(reason.into());
-        }
         if let Some(reason) = self.impossible_build(case) {
             return Some(reason);
         }

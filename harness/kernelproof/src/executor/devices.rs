@@ -177,7 +177,11 @@ impl Device {
             _ => vec!["0", "1"],
         };
         let order = if order.is_empty() { &[0, 1] } else { order };
-        Spec { environment, visible: join(order.iter().filter_map(|position| both.get(*position)), ",") }
+        Spec {
+            environment,
+            visible: join(order.iter().filter_map(|position| both.get(*position)), ","),
+            is_for_python: false,
+        }
     }
 }
 

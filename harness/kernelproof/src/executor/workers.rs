@@ -18,10 +18,12 @@ use crate::expr::Invalid;
 use crate::generate::cost;
 use crate::ledger::{Cause, State};
 use crate::pool::{Session, Spec, sanitizer_path};
-use crate::worker::Scale;
 use crate::worker::protocol::{Environment, Outcome, Stop};
+use crate::worker::{Scale, hosted};
 
 const MILLION: u64 = 1_000_000;
+/// The pass would import the libraries again, and build each extension and kernel again for its PTX.
+const PYTHON_HAS_NO_VIRTUAL_PASS: &str = "a Python launcher gets no virtual pass; add `--device virtual`";
 
 pub struct Workers<'c> {
     case: &'c Case,
@@ -66,12 +68,19 @@ impl<'c> Workers<'c> {
         self.builder.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// A worker for this case that sees the devices which `order` lists, or else all.
+    fn spec(&self, environment: &Environment, order: &[usize]) -> Spec {
+        let is_for_python =
+            self.case.launch.is_python() && (environment.is_virtual() || hosted::static_python().is_some());
+        Spec { is_for_python, ..self.device.spec(environment.clone(), order) }
+    }
+
     /// Starts a real GPU's workers in the background, so that the sanitizer's are ready when their turn comes. A worker
     /// that cannot start is reported then.
     pub fn warm_up(&self, with_sanitizer: bool) {
         let count = if with_sanitizer && sanitizer_path().is_ok() { self.environments.len() } else { 1 };
         for environment in self.environments.iter().take(count).filter(|environment| !environment.is_virtual()) {
-            let _ = self.device.spec(environment.clone(), &[]).warm(1);
+            let _ = self.spec(environment, &[]).warm(1);
         }
     }
 
@@ -150,7 +159,8 @@ impl Backend for Workers<'_> {
             Environment::Native => None,
             Environment::Sanitizer(tool) => sanitizer_problem(self.device, *tool, &self.compiler)
                 .map(|problem| Cause::NoSanitizer.because(problem.replace('\n', " "))),
-            Environment::Virtual(_) => self.case.launch.needs_gpu().map(|why| Cause::NotOnVirtualGpu.because(why)),
+            Environment::Virtual(_) => (self.case.launch.is_python() && self.device.uuid().is_some())
+                .then(|| Cause::NotOnVirtualGpu.because(PYTHON_HAS_NO_VIRTUAL_PASS)),
         };
         obstacle.map_or(Ok(Box::new(WorkerExecutor { workers: self, environment, sessions: HashMap::new() })), Err)
     }
@@ -201,7 +211,7 @@ impl Executor for WorkerExecutor<'_> {
     fn run(&mut self, batch: &[Request], meanwhile: &mut dyn FnMut()) -> Result<Vec<Option<Outcome>>> {
         let (workers, first) = (self.workers, &batch[0]);
         let conditions = &first.example.recipe.conditions;
-        let spec = workers.device.spec(self.environment.clone(), &conditions.visible);
+        let spec = workers.spec(self.environment, &conditions.visible);
         let start = || Session::new(spec.clone(), Some(workers.case), workers.compiler.clone());
         let session = self.sessions.entry(spec.clone()).or_insert_with(start);
         if first.fresh_process || !conditions.after.is_empty() {
@@ -228,7 +238,7 @@ impl Executor for WorkerExecutor<'_> {
     }
 
     fn coverage(&mut self) -> Coverage {
-        let session = self.sessions.get_mut(&self.workers.device.spec(self.environment.clone(), &[]));
+        let session = self.sessions.get_mut(&self.workers.spec(self.environment, &[]));
         let files = session.map(Session::coverage).into_iter().flatten();
         files.filter_map(|(file, lines)| Some((self.workers.users_file(&file)?, lines))).collect()
     }

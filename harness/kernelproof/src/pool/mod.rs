@@ -22,6 +22,8 @@ pub struct Spec {
     pub environment: Environment,
     /// Its `CUDA_VISIBLE_DEVICES`.
     pub visible: String,
+    /// Whether it is started for Python launchers, with a toolkit for the virtual GPU or as a Python process.
+    pub is_for_python: bool,
 }
 
 /// A worker that no session is using. A context takes a third of a second to make, so workers are kept.

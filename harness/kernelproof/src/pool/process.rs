@@ -15,6 +15,8 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process_group, prlimit
 use super::output::{Log, last_words};
 use super::{Spec, sanitizer};
 use crate::base::device::DeviceInfo;
+use crate::preload::{self, toolkit::Toolkit};
+use crate::worker::hosted;
 use crate::worker::protocol::{self, Environment, Message, Reply, SOCKET_VARIABLE};
 
 /// A driver under a sanitizer on a busy machine can be slow to start.
@@ -45,16 +47,26 @@ impl Worker {
             format!("kernelproof-{:x}", hash::BuildHasher::hash_one(&hash::RandomState::new(), std::process::id()));
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         let log = Log::new()?;
-        let program = env::current_exe().context("cannot find this executable, to start a worker")?;
+        let (program, arguments) = match spec.is_for_python.then(hosted::static_python).flatten() {
+            Some(python) => (python.clone(), hosted::worker_arguments()?.to_vec()),
+            None => (env::current_exe().context("cannot find this executable, to start a worker")?, Vec::new()),
+        };
         let mut command = match spec.environment {
             Environment::Sanitizer(tool) => sanitizer::command(tool, &program)?,
             _ => Command::new(program),
         };
         command
+            .args(arguments)
             .env(SOCKET_VARIABLE, name)
             .env(protocol::ENVIRONMENT_VARIABLE, serde_json::to_string(&spec.environment)?)
             .env("CUDA_VISIBLE_DEVICES", &spec.visible)
             .env("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "0");
+        // A launcher's extensions must be built with PTX.
+        if let (true, Environment::Virtual(archs)) = (spec.is_for_python, &spec.environment)
+            && let Some(kernelproof) = preload::command()
+        {
+            Toolkit::prepare(&kernelproof, archs)?.offer_to(&mut command, &kernelproof, archs);
+        }
         command.stdin(Stdio::null()).stdout(log.writer()?).stderr(log.writer()?).process_group(0);
         let child = command.spawn().context("cannot start a worker")?;
         // Shrinking a crash would otherwise leave a core file for every step.

@@ -37,6 +37,11 @@ pub fn loadable_program() -> Result<PathBuf> {
     paths::plain(&program)
 }
 
+/// The `kernelproof` command: this executable, or for a program with a `Suite` of its own the one on the `PATH`.
+pub fn command() -> Option<PathBuf> {
+    loadable_program().ok().or_else(|| paths::plain(&which::which("kernelproof").ok()?).ok())
+}
+
 pub fn set(command: &mut Command, program: &Path, socket: &Path) -> Result<()> {
     let libraries = Vec::from_iter(kernelproof_vgpu::libraries().map(|(name, image)| (Path::new(name), image)));
     let library_folder = unpack(&libraries)?;

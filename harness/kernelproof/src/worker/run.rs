@@ -150,6 +150,11 @@ impl<'a> ExampleRun<'a, '_> {
             staged.settle(&case.launch, launched.as_ref().map_or("the launch", |launched| &launched.what));
         self.outcome.launched |=
             settled.launches.map_or(is_host_code || !example.launch.is_empty(), |launches| launches > 0);
+        for (library, name) in &settled.stand_ins {
+            let state = Cause::RanOnCpu.because("the CPU ran it in their place");
+            self.outcome.entries.push(Entry::new(Check::Virtual, format!("{library}'s own kernels for {name}"), state));
+            self.outcome.launched = true;
+        }
         self.outcome.instructions += settled.instructions;
         (self.outcome.launcher_instructions, self.outcome.allocations) = (settled.instructions, settled.allocations);
         let first_kind = settled.findings.iter().map(|finding| finding.kind).min();
@@ -201,8 +206,9 @@ impl<'a> ExampleRun<'a, '_> {
     fn objection(&self, returned: Returned, settled: &Settled) -> Result<Option<Finding>, Stop> {
         let conditions = &self.example.recipe.conditions;
         let was_starved = conditions.fail_allocation.is_some_and(|failing| failing < settled.allocations);
-        let is_out_of_memory =
-            |reason: &str| ["OUT_OF_MEMORY", "cudaErrorMemoryAllocation"].iter().any(|name| reason.contains(name));
+        let is_out_of_memory = |reason: &str| {
+            ["OUT_OF_MEMORY", "cudaErrorMemoryAllocation", "OutOfMemoryError"].iter().any(|name| reason.contains(name))
+        };
         let (kind, message) = match (returned, &conditions.misplaced) {
             (Returned::Failed(finding), _) => return Ok(Some(finding)),
             (Returned::Refused(_), _) if self.must_refuse() || was_starved => return Ok(None),

@@ -1,7 +1,6 @@
-//! References in Python, and launchers as far as they go with no GPU.
+//! References in Python, and launchers that need no GPU library. `ci/python/check` has those that do.
 
 use std::fs::File;
-use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
@@ -182,9 +181,7 @@ args:
 launch: {{python: 'mover.py:{function}(mode, x, y, n, stream)'}}
 {more}"
     );
-    let mut project = Project::new(&[("copy.yaml", &case), ("mover.py", STAND_IN)]);
-    project.set("KERNELPROOF_PYTHON_ON_VIRTUAL", "1");
-    project
+    Project::new(&[("copy.yaml", &case), ("mover.py", STAND_IN)])
 }
 
 fn stand_in(bug: &str) -> Ran {
@@ -238,22 +235,16 @@ fn a_bug_in_the_handling_of_a_failed_allocation_breaks_the_promise() {
     run("misspells_oom").exits(1).says("crash").says("NameError");
 }
 
-/// Debian's and Ubuntu's is linked statically. A script that stands in for it denies that it has a library beside it.
+/// A script that stands in for Python denies that it has a library.
 #[test]
-#[cfg(target_arch = "x86_64")]
 fn a_launcher_needs_no_libpython() {
-    let linked = Command::new("ldd").arg("/usr/bin/python3").output();
-    if !linked.is_ok_and(|ldd| ldd.status.success() && !String::from_utf8_lossy(&ldd.stdout).contains("libpython")) {
-        // Past the test runner's capture, which would swallow `eprintln!`.
-        return std::io::stderr()
-            .write_all(b"NOT RUN: a_launcher_needs_no_libpython needs a static /usr/bin/python3\n")
-            .unwrap();
-    }
-    let answer = r#"echo '{"executable": "/usr/bin/python3", "library": null}'"#;
-    let project = Project::new(&[("text", &format!("#!/bin/sh\n{answer}"))]);
-    finish(Command::new("install").args(["text", "python"]).current_dir(project.path())).exits(0);
-    stand_in_project("copy", "none", "")
-        .set("KERNELPROOF_PYTHON", project.path().join("python"))
-        .run("--examples 20")
-        .exits(0);
+    let script = r#"#!/bin/sh
+exec python3 -c 'import json, sys; print(json.dumps({"executable": sys.executable}))'"#;
+    let python = Project::new(&[("text", script)]);
+    finish(Command::new("install").args(["text", "python"]).current_dir(python.path())).exits(0);
+    let run = |bug| {
+        stand_in_project("copy", bug, "").set("KERNELPROOF_PYTHON", python.path().join("python")).run("--examples 20")
+    };
+    run("none").exits(0);
+    run("short").exits(1).says("out-of-bounds").says("n=21\n");
 }

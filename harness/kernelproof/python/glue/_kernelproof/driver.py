@@ -48,6 +48,10 @@ def check(code: int) -> None:
         raise DriverError(code)
 
 
+def before_host_copy(size: int) -> None:
+    """Is called before an operand of `size` bytes is copied to the host. A case's worker puts a limit in its place."""
+
+
 class Operation:
     """Work that the CPU does in a GPU library's place, as a context manager.
 

@@ -119,7 +119,7 @@ fn shrink_bug(
     };
     let mut budget = Budget::usual(run.abilities(bug.by));
     // Each fault costs a Python launcher its imports, which take seconds.
-    budget.time = budget.time.map(|time| if run.case.launch.needs_gpu().is_some() { 4 * time } else { time });
+    budget.time = budget.time.map(|time| if run.case.launch.is_python() { 4 * time } else { time });
     budget.runs /= if is_fresh { 4 } else { 1 };
     let shrunk = shrink(run.example(recipe)?, budget, |candidate| Ok(attempt(run, trial, candidate, bug, is_fresh)))?;
     Ok((shrunk.example.recipe, shrunk.steps))

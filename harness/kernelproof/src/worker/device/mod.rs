@@ -71,6 +71,8 @@ pub struct Settled {
     pub allocations: u64,
     /// The most bytes that one allocation asked for, whether or not it got them.
     pub largest_allocation: u64,
+    /// What the CPU ran in the place of a GPU library's kernels: the library, and the call or operator.
+    pub stand_ins: Vec<(String, String)>,
 }
 
 impl Machine {

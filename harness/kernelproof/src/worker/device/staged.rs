@@ -83,6 +83,18 @@ impl<'m, 'e> StagedTensors<'m, 'e> {
         Ok(())
     }
 
+    /// Poisons the elements of an output that the virtual GPU knows to be unwritten, as after a copy of unwritten ones.
+    pub fn restore_poison(&self, position: usize) -> Result<(), Stop> {
+        let (buffer, dtype) = (self.buffer(position), self.example.tensors[position].dtype);
+        let is_on_host = self.placed[position].as_ref().is_some_and(|placed| placed.before.is_some());
+        let size = dtype.size() as u64;
+        for bytes in if is_on_host { vgpu::unwritten_ranges(buffer.address) } else { Vec::new() } {
+            let start = bytes.start.next_multiple_of(size);
+            buffer.write(start as i64, &self.poisoned(dtype, bytes.end.min(buffer.bytes).saturating_sub(start)))?;
+        }
+        Ok(())
+    }
+
     pub fn poison(&self, dtype: DType) -> u64 {
         dtype.poison(self.poison_variant)
     }

@@ -28,8 +28,10 @@ pub(super) fn settle() -> Settled {
         launches: Some(stats.launches),
         allocations: stats.allocations,
         largest_allocation: stats.largest_allocation,
+        stand_ins: vgpu::take_stand_ins(),
         ..Settled::default()
     };
+    vgpu::count_launches_for_exec();
     let refusals = vgpu::refusals();
     for found in vgpu::take_findings() {
         let is_refusal = refusals.contains(&found);

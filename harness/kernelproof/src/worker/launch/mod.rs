@@ -21,6 +21,7 @@ use cudarc::nvrtc::Ptx;
 pub use call::{Call, Tensor};
 pub use cpp::was_abandoned;
 pub use host::{Host, Window};
+pub use python::hosted;
 pub use slice::{Slice, View};
 pub use vars::FromVar;
 
@@ -141,8 +142,11 @@ fn call_rust(name: &str, launcher: impl FnOnce() -> Result) -> Returned {
 pub fn compute(reference: &Launcher, host: &mut Host, registry: &Registry) -> Result<(), Stop> {
     match reference {
         Launcher::Rust { name, place } => {
-            let result =
-                catch_panic(|| registry.references[name](host).map_err(|error| with_causes(&*error))).flatten();
+            // Only a hosted worker lacks one, since the parent has checked the names.
+            let reference = registry.references.get(name).ok_or_else(|| {
+                Stop::Error(format!("{place}: a Rust reference beside a Python launcher needs a Python with libpython"))
+            })?;
+            let result = catch_panic(|| reference(host).map_err(|error| with_causes(&*error))).flatten();
             result.map_err(|cause| Stop::Error(format!("{place}: the reference `{name}` failed: {cause}")))
         }
         Launcher::Python { file, call } => python::compute(file, call, host),

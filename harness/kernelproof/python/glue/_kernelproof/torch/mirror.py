@@ -96,6 +96,7 @@ class Mirror:
         for sharing in by_storage.values():
             start = min(tensor.data_ptr() for tensor in sharing) // ALIGNMENT * ALIGNMENT
             end = max(tensor.data_ptr() + extent(tensor) for tensor in sharing)
+            driver.before_host_copy(end - start)
             holds_bools = any(tensor.dtype == torch.bool for tensor in sharing)
             span = Span(start, torch.UntypedStorage(end - start, device=CPU), holds_bools)
             self.spans.update({id(tensor): span for tensor in sharing})

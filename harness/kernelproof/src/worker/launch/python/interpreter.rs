@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 use serde_json::{Map, json};
 
-use super::{Request, embed};
+use super::{Request, embed, hosted};
 use crate::base::dtype::DType;
 use crate::case::{Case, Launcher};
 use crate::worker::device::heap;
@@ -43,6 +43,8 @@ pub enum Answer {
     Mismatch(String),
     /// The case and the file do not go together.
     Mistake(String),
+    /// An operator that the CPU runs for the virtual GPU was given more than the host should hold.
+    TooLarge(String),
 }
 
 #[derive(Deserialize)]
@@ -81,19 +83,20 @@ impl Interpreter {
         // `serve.py` says when it has imported the first file.
         println!("{BUILDING_MARK}");
         let (ours, theirs) = UnixStream::pair()?;
-        let arguments = |socket: i32| {
+        let setup = |socket: i32| {
             let heap = [heap::allocate as *const () as usize, heap::free as *const () as usize];
             let describe = |dtype: DType| json!({"name": dtype.numpy(), "size": dtype.size(), "kind": dtype.kind()});
             let dtypes = Map::from_iter(DType::all().map(|dtype| (dtype.to_string(), describe(dtype))));
-            let setup = json!({"socket": socket, "marks": [BUILDING_MARK, BUILT_MARK], "heap": heap, "dtypes": dtypes});
-            ["-u", "-c", SCRIPT, &setup.to_string()].map(str::to_owned)
+            let (marks, worker) = ([BUILDING_MARK, BUILT_MARK], protocol::SOCKET_VARIABLE);
+            json!({"socket": socket, "marks": marks, "heap": heap, "dtypes": dtypes, "worker": worker}).to_string()
         };
         let process = if is_embedded {
-            embed::start(&arguments(theirs.as_raw_fd()), theirs)?;
+            let start = if hosted::is_this_process() { hosted::start } else { embed::start };
+            start(SCRIPT, &setup(theirs.as_raw_fd()), theirs)?;
             None
         } else {
             let mut python = command();
-            python.args(arguments(0)).stdin(OwnedFd::from(theirs)).env("CUDA_VISIBLE_DEVICES", "");
+            python.args(["-u", "-c", SCRIPT, &setup(0)]).stdin(OwnedFd::from(theirs)).env("CUDA_VISIBLE_DEVICES", "");
             Some(python.spawn().with_context(|| cannot_run(&python))?)
         };
         Ok(Interpreter { socket: BufReader::new(ours), process })

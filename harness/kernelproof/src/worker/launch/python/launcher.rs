@@ -1,6 +1,7 @@
 //! A Python launcher: it is given the tensors where they lie on the device.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use cudarc::driver::result;
 use serde_json::json;
@@ -11,6 +12,7 @@ use crate::base::dtype::DType;
 use crate::base::finding::{Finding, Kind};
 use crate::case::HostCall;
 use crate::example::Step;
+use crate::preload;
 use crate::worker::device::{Buffer, StagedTensors, heap};
 use crate::worker::launch::Returned;
 use crate::worker::protocol::Stop;
@@ -18,9 +20,6 @@ use crate::worker::protocol::Stop;
 /// Calls the launcher, and returns when the devices are idle.
 pub fn launch(file: &Path, call: &HostCall, steps: &[Step], staged: &StagedTensors) -> Result<Returned, Stop> {
     let (machine, example, conditions) = (staged.machine, staged.example, &staged.example.recipe.conditions);
-    if let Some(reason) = example.case.launch.needs_gpu().filter(|_| machine.is_virtual()) {
-        return Err(Stop::Unsupported(reason.into()));
-    }
     let tensors = example.tensors.iter().map(|tensor| (tensor, &tensor.shape));
     let mut request = Request::new(file, call, &steps[0].arguments, tensors)?;
     for (position, (described, tensor)) in request.tensors.iter_mut().zip(&example.tensors).enumerate() {
@@ -34,6 +33,13 @@ pub fn launch(file: &Path, call: &HostCall, steps: &[Step], staged: &StagedTenso
     let stream = if conditions.late { own } else { 0 };
     let context = machine.device(conditions.current_device)?.context.cu_ctx() as u64;
     request.gpu = json!({"device": conditions.data_device, "stream": stream, "context": context});
+    if machine.is_virtual() {
+        // Python's packages bring compilers of their own.
+        kernelproof_vgpu::use_latest_driver();
+        static GLUE: LazyLock<Result<PathBuf, String>> =
+            LazyLock::new(|| preload::glue_folder().map_err(|error| format!("{error:#}")));
+        request.gpu["glue"] = json!(GLUE.clone().map_err(Stop::Error)?.to_string_lossy());
+    }
 
     // What the function allocates may come back as its first result, whose unwritten elements are then known as such.
     heap::begin(staged, request.results.first().map_or(DType::F32, |first| example.tensors[*first].dtype));
@@ -41,7 +47,10 @@ pub fn launch(file: &Path, call: &HostCall, steps: &[Step], staged: &StagedTenso
     let heap = heap::end();
     // A consumer of the CUDA Array Interface may wait for the stream and then work on another, so this waits for all.
     // An error is a fault in a kernel, which is reported when the caller waits.
-    let _ = machine.synchronize();
+    if machine.synchronize().is_ok() && machine.is_virtual() {
+        let mut returned = request.results.iter().filter(|position| !request.passed.contains(position));
+        returned.try_for_each(|position| staged.restore_poison(*position))?;
+    }
     let reply = reply.map_err(|error| mistake(call, format!("{error:#}")))?;
     // SAFETY: the context is null, or was current on another thread a moment ago. The caller asks this thread for it.
     let _ = unsafe { result::ctx::set_current(reply.context as _) };
@@ -53,6 +62,7 @@ pub fn launch(file: &Path, call: &HostCall, steps: &[Step], staged: &StagedTenso
         _ if heap.ran_out && conditions.fail_allocation.is_none() && example.size() > 4096 => {
             return Err(Stop::TooLarge);
         }
+        (Answer::TooLarge(_), _) => return Err(Stop::TooLarge),
         (Answer::Mistake(cause), _) => return Err(mistake(call, cause)),
         (Answer::Mismatch(how), _) => failed(Kind::Mismatch, &how),
         (Answer::Crash(traceback), _) => failed(Kind::Crash, &format!("`{}` failed with {traceback}", call.name)),

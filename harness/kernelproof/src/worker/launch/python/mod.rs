@@ -1,6 +1,7 @@
 //! Launchers and references in Python. `serve.py` calls them, in the user's own interpreter.
 
 mod embed;
+pub mod hosted;
 mod interpreter;
 mod launcher;
 mod reference;
@@ -32,7 +33,7 @@ struct Request<'a> {
     passed: BTreeSet<usize>,
     /// The positions of the tensors that returned values stand for, in order.
     results: Vec<usize>,
-    /// The launcher's device, stream and context. This is null for a reference.
+    /// The launcher's device, stream and context, and on the virtual GPU the folder of the glue. This is null for a reference.
     gpu: Json,
 }
 

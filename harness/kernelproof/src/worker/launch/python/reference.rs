@@ -32,7 +32,11 @@ pub fn compute(file: &Path, call: &HostCall, host: &mut Host) -> Result<(), Stop
         }
         let given = match python.call(&request, &elements)?.answer {
             Answer::Returned(given) => given,
-            Answer::Refusal(why) | Answer::Crash(why) | Answer::Mismatch(why) | Answer::Mistake(why) => bail!(why),
+            Answer::Refusal(why)
+            | Answer::Crash(why)
+            | Answer::Mismatch(why)
+            | Answer::Mistake(why)
+            | Answer::TooLarge(why) => bail!(why),
         };
         for (position, is_float) in given {
             let len = window.parts[position].1.iter().product::<u64>() as usize;

@@ -39,6 +39,8 @@ BUILDERS = (
 # These exceptions show a bug even if a `raise` statement made them. Triton's and CuPy's are known by name.
 BUGS = (NameError, AttributeError, ImportError, SyntaxError, RecursionError, SystemError)
 COMPILE_ERRORS = ("CompilationError", "CompileException")
+# A huge example's tensors are made only where they are touched, and an operator on the CPU would touch them all.
+MAX_OPERATOR_BYTES = 1 << 29
 Spec = dict[str, Any]
 
 
@@ -52,6 +54,10 @@ class Mismatch(Exception):
 
 class Refusal(Exception):
     """The function raised an exception on purpose."""
+
+
+class TooLarge(Exception):
+    """An operator that the CPU runs for the virtual GPU was given more than the host should hold."""
 
 
 class BuildClock:
@@ -111,7 +117,7 @@ class Plain:
         """Makes the caller's stream the library's current one, but not for a later case that uses another library."""
         return contextlib.nullcontext()
 
-    def store(self, result: Any, tensor: Any, spec: Spec) -> None:
+    def store(self, result: Any, tensor: Any, spec: Spec, gpu: Spec) -> None:
         raise Mistake("only a PyTorch or CuPy launcher can return tensors; pass the `out` tensors as parameters")
 
 
@@ -148,9 +154,16 @@ class Torch(Plain):
         finally:
             cuda.set_stream(cuda.default_stream(device))
 
-    def store(self, result: Any, tensor: Any, spec: Spec) -> None:
-        result = self.torch.as_tensor(result).detach()
-        tensor.copy_(reshaped(result, spec, tensor.dtype))
+    def store(self, result: Any, tensor: Any, spec: Spec, gpu: Spec) -> None:
+        result = reshaped(self.torch.as_tensor(result).detach(), spec, tensor.dtype)
+        is_alike = result.device == tensor.device and result.is_contiguous() and tensor.is_contiguous()
+        if "glue" in gpu and is_alike and not result.is_neg():
+            # The virtual GPU copies lazily, where `copy_` would take a huge tensor through the host.
+            words = map(ctypes.c_uint64, [tensor.data_ptr(), result.data_ptr(), tensor.nbytes, gpu["stream"]])
+            with self.torch.cuda.device(gpu["device"]):
+                driver().cuMemcpyDtoDAsync_v2(*words)
+        else:
+            tensor.copy_(result)
 
 
 class CuPy(Plain):
@@ -195,7 +208,7 @@ class CuPy(Plain):
             with cuda.Device(gpu["device"]):
                 cuda.Stream.null.use()
 
-    def store(self, result: Any, tensor: Any, spec: Spec) -> None:
+    def store(self, result: Any, tensor: Any, spec: Spec, gpu: Spec) -> None:
         with tensor.device:
             self.cupy.copyto(tensor, reshaped(self.cupy.asarray(result), spec, tensor.dtype))
 
@@ -381,7 +394,7 @@ def call(function: Callable[..., Any], values: list[Any], request: Spec) -> dict
         is_at_call = error.__traceback__ and not error.__traceback__.tb_next
         if isinstance(error, TypeError) and inspect.isfunction(function) and is_at_call:
             raise Mistake(str(error)) from None
-        if is_deliberate(error):
+        if is_deliberate(error) and not isinstance(error, TooLarge):
             raise Refusal(describe(error)) from None
         raise
     wanted = request["results"]
@@ -400,11 +413,29 @@ def driver() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
+@functools.cache
+def adapt_libraries(glue: str | None) -> None:
+    """Has each library take the worker's allocator when it is imported, or on the virtual GPU the glue of `exec`."""
+    if glue is None:
+        finder: Any = AllocatorHook()
+        sys.meta_path.insert(0, finder)
+        return
+
+    def limit(size: int) -> None:
+        if size > MAX_OPERATOR_BYTES:
+            raise TooLarge(f"{size} bytes")
+
+    sys.path.insert(0, glue)
+    importlib.import_module("_kernelproof").install()
+    vars(importlib.import_module("_kernelproof.driver"))["before_host_copy"] = limit
+
+
 def launch(request: Spec, context: ctypes.c_uint64) -> None:
     """Runs a launcher, and sets `context` to the one that it leaves current."""
     specs, gpu = request["tensors"], request["gpu"]
     make_current = functools.partial(driver().cuCtxSetCurrent, ctypes.c_void_p(gpu["context"]))
     make_current()
+    adapt_libraries(gpu.get("glue"))
     function, library = prepare(request["file"], request["function"], True)
     tensors = {at: library.tensor(specs[at], gpu["stream"]) for at in {*request["passed"], *request["results"]}}
     with library.stream(gpu):
@@ -415,7 +446,7 @@ def launch(request: Spec, context: ctypes.c_uint64) -> None:
             driver().cuCtxGetCurrent(ctypes.byref(context))
         for position, result in results.items():
             if result is not tensors[position]:
-                library.store(result, tensors[position], specs[position])
+                library.store(result, tensors[position], specs[position], gpu)
 
 
 def compute(request: Spec, inputs: dict[int, bytearray]) -> dict[int, Any]:
@@ -466,9 +497,8 @@ def serve() -> None:
     requests = connection.makefile("rb")
     if SETUP["socket"] == 0:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    else:
-        finder: Any = AllocatorHook()
-        sys.meta_path.insert(0, finder)
+    # A build runs the `kernelproof` command, which would take itself for this worker.
+    os.environ.pop(SETUP["worker"], None)
     for line in requests:
         request, inputs, outputs = json.loads(line), {}, {}
         for position in [] if request["gpu"] else request["passed"]:
@@ -484,7 +514,7 @@ def serve() -> None:
             else:
                 outputs = compute(request, inputs)
             answer = {"returned": [[position, array.dtype.kind == "f"] for position, array in outputs.items()]}
-        except (Mistake, Mismatch, Refusal) as error:
+        except (Mistake, Mismatch, Refusal, TooLarge) as error:
             answer = {type(error).__name__.lower(): str(error)}
         except BaseException as error:  # noqa: BLE001
             answer = {"crash": describe(error)}

@@ -1,0 +1,8 @@
+vars: {mistake: [leaks], n: 1..=1000}
+args:
+  x: {dtype: f32, shape: [n]}
+  y: {dtype: f32, shape: [n], role: out}
+launch: {python: "double.py:keeping_promises(x, mistake)"}
+reference: {python: "double.py:reference(x)"}
+promises: [device-guard, handles-oom]
+expect: {kind: leak, on: virtual}
