@@ -178,7 +178,13 @@ fn line(file: &str, line: u32) -> SourceLine {
 
 /// The name in C++ of a PTX entry.
 fn kernel_name(entry: &str) -> String {
-    demangle(entry).map_or(entry.to_owned(), |kernel| kernel.name)
+    // In relocatable device code, a `static` kernel's name follows `__nv_static_N_`, a file's mark of N bytes, and `_`.
+    let unmarked = entry.strip_prefix("__nv_static_").and_then(|rest| {
+        let (length, rest) = rest.split_once('_')?;
+        rest.get(length.parse::<usize>().ok()?..)?.strip_prefix('_')
+    });
+    let symbol = unmarked.unwrap_or(entry);
+    demangle(symbol).map_or(symbol.to_owned(), |kernel| kernel.name)
 }
 
 /// Names the thread that made the earlier access of a race, or waits at the other barrier. Where the other site is the

@@ -39,9 +39,10 @@ fn label(status: Status) -> &'static str {
 /// The last words of `kernelproof exec`. The findings were printed as they happened, so they are only listed here.
 pub fn command_summary(result: &CaseResult) -> String {
     const MAX_WIDTH: usize = 200;
-    let findings = result.findings.iter().map(|finding| match &finding.location {
-        Some(location) => format!("{} at {location}", finding.kind),
-        None => format!("{}: {}", finding.kind, finding.message),
+    let findings = result.findings.iter().map(|finding| match (&finding.location, &finding.other_location) {
+        (Some(location), Some(other)) if other != location => format!("{} at {location} and {other}", finding.kind),
+        (Some(location), _) => format!("{} at {location}", finding.kind),
+        (None, _) => format!("{}: {}", finding.kind, finding.message),
     });
     let reasons = result.reason.iter().flat_map(|reason| reason.lines()).map(str::to_owned);
     // Entries with no subject are the same for every command, and the incomplete ones are among the reasons.

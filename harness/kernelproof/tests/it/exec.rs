@@ -19,7 +19,7 @@ template <class T> __global__ void reverse(T* x, bool waits) {
     if (waits) __syncthreads();
     x[threadIdx.x] = copy[63 - threadIdx.x];
 }
-__global__ void count(int* x, int at) { atomicAdd(x + at, 1); }
+static __global__ void count(int* x, int at) { atomicAdd(x + at, 1); }
 int main(int, char** words) {
     std::string mode = words[1];
     int *x, first = 0, devices = 0;
@@ -36,7 +36,7 @@ int main(int, char** words) {
 }
 "#;
 
-/// Built once, with flags that leave out PTX and ask for the static runtime.
+/// Built once, in the steps that CMake takes, with flags that leave out PTX and ask for the static runtime.
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("exec café");
     let source = folder.join("program.cu");
@@ -48,8 +48,9 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let stamp = format!("{:?}\n{PROGRAM}", std::fs::metadata(&project.program).unwrap().modified());
     if std::fs::read_to_string(folder.join("stamp")).ok().as_ref() != Some(&stamp) {
         std::fs::write(source, PROGRAM).unwrap();
-        let build = "nvcc -O2 -gencode arch=compute_80,code=sm_80 -c program.cu && \
-                     c++ program.o -o program -L$CUDA_HOME/lib64 -lcudart_static && ./program clean";
+        let build = "arch='-gencode arch=compute_80,code=sm_80'; \
+                     nvcc -O2 $arch -dc program.cu && nvcc $arch -dlink program.o -o link.o && \
+                     c++ program.o link.o -o program -L$CUDA_HOME/lib64 -lcudart_static && ./program clean";
         finish(project.command().current_dir(&folder).args(["exec", "--", "sh", "-c", build])).exits(0);
         std::fs::write(folder.join("stamp"), stamp).unwrap();
     }
@@ -100,7 +101,7 @@ fn a_clean_command_passes_with_its_own_input_and_output() {
 fn each_bug_is_told_once_with_its_lines_on_the_device_and_the_host() {
     let project = project(&[]);
     let ran = exec(&project, "--junit report.xml --html report.html", "run race; run race; run overrun; run refused");
-    let ran = ran.exits(1).says("in kernel `reverse<int>`");
+    let ran = ran.exits(1).says("in kernel `reverse<int>`").says("in kernel `count`");
     assert_eq!(ran.text.matches("kernelproof: race:").count(), 1, "{}", ran.text);
     let of_kind = |kind: &str| -> &Value {
         let found = ran.result()["findings"].as_array().unwrap().iter().find(|finding| finding["kind"] == kind);
