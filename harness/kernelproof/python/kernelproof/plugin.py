@@ -20,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         FLAG,
         nargs="?",
         const="",
-        metavar="=LIST",
+        metavar="LIST",
         help="run on virtual GPUs with every check on, and collect case files. "
         "LIST has a device for each CUDA ordinal (default: virtual:sm_90,virtual:sm_90)",
     )

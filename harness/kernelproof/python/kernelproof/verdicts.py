@@ -11,7 +11,7 @@ from collections.abc import Generator
 from typing import Any
 
 import pytest
-from _kernelproof import driver
+from _kernelproof import driver, process
 
 from .cases import Unsupported
 
@@ -32,6 +32,8 @@ def fail(report: pytest.TestReport | pytest.CollectReport, findings: list[str], 
 class Verdicts:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
+        # Findings then name the line of Python for any library that calls CUDA, not only those that the glue adapts.
+        process.install()
 
     # As the outermost wrapper, this has the last word, after the handling of `xfail`.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)

@@ -106,6 +106,7 @@ def test_a_finding_fails_the_test_that_caused_it_and_no_other(session, workers):
         "test_good",
     }
     assert ["out-of-bounds" in text for text in failures.values() if text] == [True] * 7
+    assert "launched at my tests/gpu.py:" in failures["test_never_waits"]
 
 
 def test_what_is_unsupported_is_reported_as_that(session):
