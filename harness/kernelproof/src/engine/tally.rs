@@ -17,6 +17,8 @@ const MAX_WORKSPACES: usize = 16;
 pub struct Tally {
     pub examples: usize,
     pub launched: bool,
+    /// Whether some example that launched a kernel has run to its end.
+    pub completed_a_launch: bool,
     /// Whether the kernel has shown that what its partial runs write is not final.
     pub distrusts_partial_values: bool,
     pub warnings: Vec<String>,
@@ -45,6 +47,7 @@ impl Tally {
         if !outcome.ran_to_its_end() {
             return;
         }
+        self.completed_a_launch |= outcome.launched;
         let this = || Some(Largest { vars: example.recipe.vars.clone(), elements: example.size() });
         if options.sensitivity && outcome.had_whole(Check::Reference) && self.is_largest_to_compare(example) {
             (self.compared, self.insensitive_output) = (this(), outcome.insensitive_output.clone());

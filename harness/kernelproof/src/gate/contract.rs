@@ -94,6 +94,9 @@ fn compare_example(old: &Case, new: &Case, device: &DeviceInfo, vars: Vars, chan
         Ok(after) if after.must_refuse && !before.must_refuse => {
             return note(Concern::Narrowed, "", format!("{} must now be refused", at()));
         }
+        Ok(after) if before.must_refuse && !after.must_refuse && new.refuse.is_some() => {
+            return note(Concern::Removed, "refuse", format!("{} need no longer be refused", at()));
+        }
         Ok(after) => after,
         Err(why) => {
             let nearest = vars::nearest(new, device, &recipe.vars).unwrap_or_default();

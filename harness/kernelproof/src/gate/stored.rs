@@ -1,5 +1,7 @@
 //! Snapshots and counterexamples that have changed or gone.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
 use super::{Concern, Review};
@@ -7,7 +9,7 @@ use crate::base::files::shown;
 use crate::case::Case;
 use crate::case::discover::snapshot_folder;
 use crate::store::counterexample::Counterexample;
-use crate::store::snapshot::SnapshotFile;
+use crate::store::snapshot::{Snapshot, SnapshotFile};
 
 pub fn compare(old: &Case, new: &Case, review: &mut Review) -> Result<()> {
     let [old_folder, folder] = [old, new].map(|case| snapshot_folder(&case.origin.path));
@@ -17,7 +19,7 @@ pub fn compare(old: &Case, new: &Case, review: &mut Review) -> Result<()> {
             _ if !new.path.exists() => "is gone".to_owned(),
             (Ok(was), Ok(is)) if was != is => match old.compare(&is).unwrap_or_default().first() {
                 Some(difference) => format!("has changed: {difference}"),
-                None if allowance(&is) > 2.0 * allowance(&was) => "has changed: its allowances are wider".to_owned(),
+                None if is_wider(&was, &is) => "has changed: its allowances are wider".to_owned(),
                 // Accepted again on another GPU, it differs by rounding.
                 None => continue,
             },
@@ -37,8 +39,12 @@ pub fn compare(old: &Case, new: &Case, review: &mut Review) -> Result<()> {
     Ok(())
 }
 
-/// The sum of all that a snapshot allows.
-fn allowance(snapshot: &crate::store::snapshot::Snapshot) -> f64 {
-    let readings = snapshot.outputs.iter().flat_map(|output| output.values.values().chain(output.sums.values()));
-    readings.map(|reading| reading.allowance).sum()
+/// Whether any one reading allows over twice as much as it did. The two snapshots have the same readings.
+fn is_wider(was: &Snapshot, is: &Snapshot) -> bool {
+    let allowances = |snapshot: &Snapshot| {
+        let readings = snapshot.outputs.iter().flat_map(|output| [&output.values, &output.sums]);
+        let sorted = readings.flat_map(|readings| BTreeMap::from_iter(readings).into_values());
+        Vec::from_iter(sorted.map(|reading| reading.allowance))
+    };
+    allowances(was).into_iter().zip(allowances(is)).any(|(was, is)| is > 2.0 * was)
 }

@@ -20,6 +20,8 @@ pub struct Boundaries<'c> {
     pub examples: Vec<Example<'c>>,
     /// What the case owes, each with the bytes that its example needs.
     pub goals: Vec<(Goal, u64)>,
+    /// The parts of ranges for which no example was found, in words.
+    pub unreached: Vec<String>,
 }
 
 type Metric<'a> = &'a dyn Fn(&Example) -> u64;
@@ -43,7 +45,9 @@ pub fn search<'c>(
     fits: &dyn Fn(&Example) -> bool,
 ) -> Boundaries<'c> {
     let mut search = Search { sizes, start: Vars::new(), seed: rng.seed(), fits, found: Boundaries::default() };
-    for (goal, example) in range_ends::search(sizes, ordinary) {
+    let ends;
+    (ends, search.found.unreached) = range_ends::search(sizes, ordinary);
+    for (goal, example) in ends {
         search.found.goals.push((goal, example.bytes()));
         search.add(example);
     }

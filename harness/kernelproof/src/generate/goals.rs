@@ -29,12 +29,6 @@ impl Goal {
         *is_refused
     }
 
-    /// The values that lie between this goal and the declared end of its range.
-    pub fn unreached(&self) -> Option<String> {
-        let Goal::RangeEnd { var, is_upper, value, falls_short: true, .. } = self else { return None };
-        Some(format!("values of `{var}` {} {value}", if *is_upper { "above" } else { "below" }))
-    }
-
     pub fn is_met_by(&self, example: &Example) -> bool {
         match self {
             _ if example.must_refuse && !self.is_refused() => false,

@@ -13,33 +13,37 @@ use crate::expr::{Formula, Value, Vars};
 /// So many values at the declared end are tried one by one, for assumptions such as `n % 1000 == 24`.
 const SCANNED: i64 = 1024;
 
-/// Each end of each range, with an example that is there. `ordinary` supplies the variables that are left open.
-pub fn search<'c>(sizes: &Sizes<'c>, ordinary: &Example) -> Vec<(Goal, Example<'c>)> {
+/// Each end of each range, with an example that is there, and in words the ends for which none was found. `ordinary`
+/// supplies the variables that are left open.
+pub fn search<'c>(sizes: &Sizes<'c>, ordinary: &Example) -> (Vec<(Goal, Example<'c>)>, Vec<String>) {
     let ranges = sizes.case.vars.iter().filter(|var| matches!(var.choices, Choices::Range(_)) && var.pinned.is_none());
-    let end = |(var, is_upper): (&Var, bool)| {
-        let mut base = ordinary.recipe.vars.clone();
+    let (mut found, mut unreached) = (Vec::new(), Vec::new());
+    for (var, is_upper) in ranges.flat_map(|var| [(var, false), (var, true)]) {
+        let mut least = ordinary.recipe.vars.clone();
         if sizes.names().contains(&var.name.as_str()) {
-            base.retain(|name, _| !sizes.names().contains(&name.as_str()));
+            least.retain(|name, _| !sizes.names().contains(&name.as_str()));
         }
-        let seed = ordinary.recipe.seed;
-        let furthest = |allows_refusal| End { sizes, var, is_upper, seed, allows_refusal }.furthest(base.clone());
+        // Assumptions may leave only the sizes that the generator has found.
+        let furthest = |allows_refusal| {
+            let end = End { sizes, var, is_upper, seed: ordinary.recipe.seed, allows_refusal };
+            end.furthest(least.clone()).or_else(|| end.furthest(ordinary.recipe.vars.clone()))
+        };
         // No kernel runs at an end that the launcher must refuse, so the furthest value that it accepts is owed too.
         let end = furthest(true);
-        // Assumptions may leave only the sizes that the generator has found.
-        let end = end.or_else(|| {
-            End { sizes, var, is_upper, seed, allows_refusal: true }.furthest(ordinary.recipe.vars.clone())
-        });
-        let accepted = end.as_ref().filter(|end| end.example.must_refuse).and_then(|_| furthest(false));
-        [end, accepted]
-            .into_iter()
-            .flatten()
-            .map(move |Reached { value, example, falls_short, .. }| {
-                let (var, may_be_empty, is_refused) = (var.name.clone(), example.size() == 0, example.must_refuse);
-                (Goal::RangeEnd { var, is_upper, value, may_be_empty, is_refused, falls_short }, example)
-            })
-            .collect::<Vec<_>>()
-    };
-    ranges.flat_map(|var| [(var, false), (var, true)]).flat_map(end).collect()
+        let accepted = end.as_ref().is_some_and(|end| end.example.must_refuse).then(|| furthest(false));
+        for reached in [end].into_iter().chain(accepted) {
+            let (name, which) = (&var.name, if is_upper { "upper" } else { "lower" });
+            let Some(Reached { value, example, falls_short, .. }) = reached else {
+                unreached.push(format!("a launch at the {which} end of `{name}`"));
+                continue;
+            };
+            let beyond = if is_upper { "above" } else { "below" };
+            unreached.extend(falls_short.then(|| format!("values of `{name}` {beyond} {value}")));
+            let (var, may_be_empty, is_refused) = (name.clone(), example.size() == 0, example.must_refuse);
+            found.push((Goal::RangeEnd { var, is_upper, value, may_be_empty, is_refused, falls_short }, example));
+        }
+    }
+    (found, unreached)
 }
 
 /// One end of one variable's range.
@@ -109,8 +113,12 @@ impl<'c> End<'_, 'c> {
         let inwards = (0..SCANNED).map(|step| declared.saturating_add(if self.is_upper { -step } else { step }));
         let has = |value| self.at(base, value).filter(|reached| reached.value == Value::Int(value));
         let further = inwards.take_while(|value| *value != found).find_map(has);
-        let falls_short = self.allows_refusal && found.abs_diff(declared) > SCANNED.unsigned_abs();
-        further.unwrap_or(Reached { falls_short, ..best })
+        let is_scanned = further.is_some() || found.abs_diff(declared) <= SCANNED.unsigned_abs();
+        // The walk holds the other variables still, and with other values they might allow more.
+        let is_alone = self.assumptions().flat_map(|formula| formula.expr.vars()).all(|name| name == self.var.name);
+        let best = further.unwrap_or(best);
+        let is_end = best.value == Value::Int(declared) || is_scanned && is_alone;
+        Reached { falls_short: self.allows_refusal && !is_end, ..best }
     }
 
     /// How far towards this end a value lies.

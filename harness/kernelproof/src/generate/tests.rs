@@ -98,12 +98,13 @@ fn an_end_that_assumptions_hide_is_found_or_listed() {
     let ends = |text: &str| {
         let (case, device) = (case(&format!("{text}\nargs: {{x: {{dtype: f32, shape: [n]}}}}")), DeviceInfo::hopper());
         let found = Generator::new(&case, &device, 1, Constants::default()).boundaries(&|_| true).unwrap();
-        Vec::from_iter(found.goals.iter().map(|(goal, _)| goal.unreached().unwrap_or(goal.to_string()))).join("\n")
+        Vec::from_iter(found.goals.iter().map(|(goal, _)| goal.to_string()).chain(found.unreached)).join("\n")
     };
     for (text, end) in [
         ("vars: {n: 1..=50_000}\nassume: n % 100 == 24", "the upper end of `n` (49924)"),
         ("vars: {m: 1..=9000, n: 1..=27_000}\nassume: n == 3 * m", "the upper end of `n` (27000)"),
-        ("vars: {n: 1..=9973, m: 2..=50}\nassume: n % m == 0", "the upper end of `n` (9972)"),
+        ("vars: {n: 1..=9973, m: 2..=50}\nassume: n % m == 0", "values of `n` above 9972"),
+        ("vars: {n: 1..=99, m: 1..=9}\nrefuse: n + m > 0", "a launch at the upper end of `n`"),
         ("vars: {n: 1..=99, m: [0, 1, 2, 3]}\nrefuse: m < 3", "\nthe upper end of `n` (99)"),
         ("vars: {n: 1..=50_000}\nassume: n < 7000", "values of `n` above 6999"),
         ("vars: {n: 1..=9, a: 0.0..=40.0}\nassume: a < 2.0", "values of `a` above 1.999"),

@@ -45,8 +45,10 @@ impl Snapshot {
         let mut differences = Vec::new();
         for (old, new) in self.outputs.iter().zip(&new.outputs) {
             let near = |old: &Reading, new: &Reading| {
+                // An allowance without bound would match any output, so it counts as none.
+                let has_allowance = old.allowance > 0.0 && old.allowance.is_finite();
                 old.value.same(new.value)
-                    || (old.allowance > 0.0 && (old.value.float() - new.value.float()).abs() <= old.allowance)
+                    || (has_allowance && (old.value.float() - new.value.float()).abs() <= old.allowance)
             };
             for (what, olds, news) in
                 [("element", &old.values, &new.values), ("the sum from element", &old.sums, &new.sums)]

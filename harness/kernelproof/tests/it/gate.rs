@@ -183,6 +183,24 @@ fn a_weaker_case_is_listed_and_a_stronger_one_is_not() {
 }
 
 #[test]
+fn a_refusal_that_covers_less_and_a_snapshot_that_allows_more_are_stopped() {
+    let launcher = "int launch(const float* x, float* y, int rows, int n) {
+        if (n > LIMIT) return 1;
+        return sum<<<rows, 32>>>(x, y, n), 0;
+    }";
+    let case = SUM_YAML.replace("sum<<<rows, 32>>>(x, y, n)", "{cpp: 'launch(x, y, rows, n)'}")
+        + "defines: {LIMIT: 100}\nrefuse: n > 100\nexamples: {one: {rows: 2, n: 50}}\n";
+    let project = Project::new(&[("sum.cu", &format!("{SUM_CU}{launcher}")), ("sum.yaml", &case)]);
+    project.run("--examples 4 --snapshots accept").exits(0);
+    let project = release(project);
+    project.write("sum.yaml", &case.replace("n > 100", "n > 100 && n != 101"));
+    let snapshot = project.read("snapshots/sum/one.snap");
+    let (_, allowance) = snapshot.lines().find_map(|line| line.split_once(" ± ")).unwrap();
+    project.write("snapshots/sum/one.snap", &snapshot.replacen(allowance, "1e9", 1));
+    gate(&project, "").exits(1).says("n=101 need no longer be refused").says("its allowances are wider");
+}
+
+#[test]
 fn a_kernel_that_becomes_its_own_reference_is_stopped() {
     let case = SAXPY_YAML.replace("3_000_000_000", "3000");
     let project = release(Project::new(&[("saxpy.cu", SAXPY_CU), ("saxpy.yaml", &case)]));

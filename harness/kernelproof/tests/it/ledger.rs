@@ -143,6 +143,7 @@ fn a_waiver_covers_one_kind_at_one_place_and_is_reported_once_it_matches_nothing
     run("if (n == 33) y[0] = x[n];", overrun)
         .exits(0)
         .says("examples that a waived finding cuts short: the first was n=33");
+    run("y[0] = x[n];", overrun).exits(2).says("a waived finding ends every launch");
     run("", "{kind: race, location: add.cu, reason: why}")
         .exits(2)
         .says("add.yaml:9:")
@@ -173,6 +174,9 @@ fn a_snapshot_that_has_lost_its_values_or_its_folder_matches_nothing() {
         project.write("snapshots/add/one.snap", &whole[..whole.find(end).unwrap()]);
         project.run("--examples 4").exits(1).says("may have been cut short");
     }
+    let (_, reading) = whole.lines().find_map(|line| line.split_once("    0: ")).unwrap();
+    project.write("snapshots/add/one.snap", &whole.replacen(reading, "77 ± inf", 1));
+    project.run("--examples 4").exits(1).says("element 0 of `y` was 77");
     fs::remove_dir_all(project.path().join("snapshots")).unwrap();
     project.write("snapshots/add", "");
     project.run("--examples 4").exits(2).says("cannot read the folder snapshots/add");

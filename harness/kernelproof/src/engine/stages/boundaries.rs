@@ -28,11 +28,11 @@ pub fn plan<'c>(run: &mut CaseRun<'c>, generator: &mut Generator<'c>) -> Result<
             let state = Cause::TooLarge.because(format!("such an example, of {}, does not fit", bytes(size)));
             run.ledger.record(Entry::new(goal.check(), goal.to_string(), state));
         }
-        if let Some(values) = goal.unreached() {
-            let state = Cause::NoSuitableExample.because("no example that meets the assumptions was found there");
-            run.ledger.record(Entry::new(goal.check(), values, state));
-        }
         run.goals.push(goal);
+    }
+    for subject in found.unreached {
+        let state = Cause::NoSuitableExample.because("no example that the case allows was found there");
+        run.ledger.record(Entry::new(Check::RangeEnds, subject, state));
     }
     Ok(found.examples)
 }

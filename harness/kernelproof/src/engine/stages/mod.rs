@@ -98,6 +98,8 @@ fn require_a_launch(run: &CaseRun) -> Result<()> {
 fn require_an_example(run: &CaseRun) -> Result<()> {
     let path = || shown(&run.case.origin.path);
     ensure!(run.tally.examples > 0, "{}: no example ran to its end", path());
+    let is_all_waived = run.bugs.was_cut_short_by_waiver && run.bugs.reported.is_empty() && !run.tally.completed_a_launch;
+    ensure!(!is_all_waived, "{}: a waived finding ends every launch, so nothing was checked", path());
     ensure!(run.tally.launched || run.bugs.has_any(), "{}: no example launched a kernel", path());
     Ok(())
 }

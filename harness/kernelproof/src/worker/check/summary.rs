@@ -160,7 +160,8 @@ fn sum(chunk: &[Element]) -> Reading {
     for (.., reading) in chunk.iter().filter(|(.., reading)| reading.value.float().is_finite()) {
         (sum, allowance) = (sum + reading.value.float(), allowance + reading.allowance);
     }
-    Reading { value: Number::Float(sum), allowance }
+    // It is stored to two digits, which must not round up to infinity.
+    Reading { value: Number::Float(sum), allowance: f64::min(allowance, 1e308) }
 }
 
 fn digest(values: impl Iterator<Item = Number>) -> String {
