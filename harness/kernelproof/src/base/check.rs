@@ -23,6 +23,9 @@ pub enum Check {
     /// Every element of every output was written.
     Unwritten,
     Reference,
+    /// The case's own `check` accepted the outputs.
+    #[serde(rename = "check")]
+    Predicate,
     Gradient,
     Snapshot,
     Refusal,
@@ -51,7 +54,7 @@ pub enum Check {
 
 impl Check {
     /// The checks on a launcher's outputs. They need the whole launch to have run.
-    pub const OF_VALUES: [Check; 3] = [Check::Unwritten, Check::Reference, Check::Deterministic];
+    pub const OF_VALUES: [Check; 4] = [Check::Unwritten, Check::Reference, Check::Predicate, Check::Deterministic];
 
     /// What the virtual GPU's checkers look at in every launch that it runs whole.
     pub const OF_VIRTUAL_GPU: [Check; 7] = [

@@ -10,6 +10,7 @@ use safetensors::Dtype as Stored;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::narrow;
 use super::number::Number;
 
 /// The type of a tensor's elements.
@@ -31,6 +32,14 @@ pub enum DType {
     U16,
     U8,
     Bool,
+    E4M3,
+    E5M2,
+    E8M0,
+    E2M1,
+    I4,
+    U4,
+    C64,
+    C128,
 }
 
 use DType::*;
@@ -41,37 +50,69 @@ use Encoding::*;
 enum Encoding {
     /// A binary float of IEEE 754, with so many bits of mantissa, and a NaN that arithmetic does not produce.
     Float(u32, u64),
+    /// A float of 8 bits or fewer, with so many bits of mantissa. See `narrow.rs`.
+    Narrow(u32),
     Signed,
     Unsigned,
     Boolean,
+    /// A real and an imaginary part. An example holds it as a tensor of parts, with a last dimension of 2.
+    Complex(DType),
 }
 
-/// The columns are the dtype, its name in a case, its size, its encoding, its name in NumPy and PyTorch, its name in
+/// The columns are the dtype, its name in a case, its bits, its encoding, its name in NumPy and PyTorch, its name in
 /// safetensors, its names in C++ (the usual one first), and the CUDA header that declares it, if it is a struct.
 struct Row(DType, &'static str, usize, Encoding, &'static str, Stored, &'static [&'static str], Option<&'static str>);
 
 /// The rows are in the order of the variants.
 #[rustfmt::skip]
 const TABLE: &[Row] = &[
-    Row(F64, "f64", 8, Float(52, 0x7ffd_ead0_0000_0000), "float64", Stored::F64, &["double"], None),
-    Row(F32, "f32", 4, Float(23, 0x7fde_ad00), "float32", Stored::F32, &["float"], None),
-    Row(F16, "f16", 2, Float(10, 0x7f40), "float16", Stored::F16, &["__half"], Some("cuda_fp16.h")),
-    Row(BF16, "bf16", 2, Float(7, 0x7fc0), "bfloat16", Stored::BF16, &["__nv_bfloat16"], Some("cuda_bf16.h")),
-    Row(I64, "i64", 8, Signed, "int64", Stored::I64, &["int64_t", "long long", "long"], None),
-    Row(I32, "i32", 4, Signed, "int32", Stored::I32, &["int32_t", "int"], None),
-    Row(I16, "i16", 2, Signed, "int16", Stored::I16, &["int16_t", "short"], None),
-    Row(I8, "i8", 1, Signed, "int8", Stored::I8, &["int8_t", "signed char", "char"], None),
-    Row(U64, "u64", 8, Unsigned, "uint64", Stored::U64, &["uint64_t", "unsigned long long", "unsigned long"], None),
-    Row(U32, "u32", 4, Unsigned, "uint32", Stored::U32, &["uint32_t", "unsigned int"], None),
-    Row(U16, "u16", 2, Unsigned, "uint16", Stored::U16, &["uint16_t", "unsigned short"], None),
-    Row(U8, "u8", 1, Unsigned, "uint8", Stored::U8, &["uint8_t", "unsigned char"], None),
-    Row(Bool, "bool", 1, Boolean, "bool", Stored::BOOL, &["bool"], None),
+    Row(F64, "f64", 64, Float(52, 0x7ffd_ead0_0000_0000), "float64", Stored::F64, &["double"], None),
+    Row(F32, "f32", 32, Float(23, 0x7fde_ad00), "float32", Stored::F32, &["float"], None),
+    Row(F16, "f16", 16, Float(10, 0x7f40), "float16", Stored::F16, &["__half"], Some("cuda_fp16.h")),
+    Row(BF16, "bf16", 16, Float(7, 0x7fc0), "bfloat16", Stored::BF16, &["__nv_bfloat16"], Some("cuda_bf16.h")),
+    Row(I64, "i64", 64, Signed, "int64", Stored::I64, &["int64_t", "long long", "long"], None),
+    Row(I32, "i32", 32, Signed, "int32", Stored::I32, &["int32_t", "int"], None),
+    Row(I16, "i16", 16, Signed, "int16", Stored::I16, &["int16_t", "short"], None),
+    Row(I8, "i8", 8, Signed, "int8", Stored::I8, &["int8_t", "signed char", "char"], None),
+    Row(U64, "u64", 64, Unsigned, "uint64", Stored::U64, &["uint64_t", "unsigned long long", "unsigned long"], None),
+    Row(U32, "u32", 32, Unsigned, "uint32", Stored::U32, &["uint32_t", "unsigned int"], None),
+    Row(U16, "u16", 16, Unsigned, "uint16", Stored::U16, &["uint16_t", "unsigned short"], None),
+    Row(U8, "u8", 8, Unsigned, "uint8", Stored::U8, &["uint8_t", "unsigned char"], None),
+    Row(Bool, "bool", 8, Boolean, "bool", Stored::BOOL, &["bool"], None),
+    Row(E4M3, "e4m3", 8, Narrow(3), "float8_e4m3fn", Stored::F8_E4M3, &["__nv_fp8_e4m3"], Some("cuda_fp8.h")),
+    Row(E5M2, "e5m2", 8, Narrow(2), "float8_e5m2", Stored::F8_E5M2, &["__nv_fp8_e5m2"], Some("cuda_fp8.h")),
+    Row(E8M0, "e8m0", 8, Narrow(0), "float8_e8m0fnu", Stored::F8_E8M0, &["__nv_fp8_e8m0"], Some("cuda_fp8.h")),
+    Row(E2M1, "e2m1", 4, Narrow(1), "uint8", Stored::U8, &["__nv_fp4x2_e2m1"], Some("cuda_fp4.h")),
+    Row(I4, "i4", 4, Signed, "uint8", Stored::U8, &["uint8_t"], None),
+    Row(U4, "u4", 4, Unsigned, "uint8", Stored::U8, &["uint8_t"], None),
+    Row(C64, "c64", 64, Complex(F32), "complex64", Stored::F32, &["float2"], None),
+    Row(C128, "c128", 128, Complex(F64), "complex128", Stored::F64, &["double2"], None),
 ];
 
 impl DType {
-    /// The size of an element, in bytes.
+    /// The size of an element, in bytes. It is 1 for a 4-bit dtype, though a device holds two elements in a byte.
     pub fn size(self) -> usize {
-        TABLE[self as usize].2
+        TABLE[self as usize].2.div_ceil(8)
+    }
+
+    /// Whether a device holds two elements in a byte, the first in its low half. The host gives each a byte.
+    pub(crate) fn is_packed(self) -> bool {
+        TABLE[self as usize].2 < 8
+    }
+
+    /// Whether it is a quantised code: a float of 8 bits or fewer, or a packed integer.
+    pub(crate) fn is_code(self) -> bool {
+        self.is_packed() || matches!(TABLE[self as usize].3, Narrow(_))
+    }
+
+    /// The dtype of a complex number's two parts.
+    pub(crate) fn part(self) -> Option<DType> {
+        if let Complex(part) = TABLE[self as usize].3 { Some(part) } else { None }
+    }
+
+    /// How far an element lies from the first in a device's memory, in bytes.
+    pub(crate) fn offset(self, position: u64) -> u64 {
+        if self.is_packed() { position / 2 } else { position.wrapping_mul(self.size() as u64) }
     }
 
     /// The name that case files use, such as `bf16`.
@@ -90,7 +131,8 @@ impl DType {
     /// NumPy's letter for the encoding.
     pub(crate) fn kind(self) -> char {
         match TABLE[self as usize].3 {
-            Float(..) => 'f',
+            Float(..) | Narrow(_) => 'f',
+            Complex(_) => 'c',
             Signed => 'i',
             Unsigned => 'u',
             Boolean => 'b',
@@ -137,7 +179,7 @@ impl DType {
 
     /// The bits of a float's mantissa; 0 for integers.
     pub(crate) fn mantissa_bits(self) -> u32 {
-        if let Float(bits, _) = TABLE[self as usize].3 { bits } else { 0 }
+        if let Float(bits, _) | Narrow(bits) = TABLE[self as usize].3 { bits } else { 0 }
     }
 
     /// The distance from 1 to the next float; 0 for integers.
@@ -146,26 +188,34 @@ impl DType {
     }
 
     /// The bits that mark an element as unwritten: a NaN, or an integer that is no plausible index. Consecutive values
-    /// of `variant` give different bits.
+    /// of `variant` give different bits. For a packed dtype they fill a byte, and so stand for two elements.
     pub(crate) fn poison(self, variant: u64) -> u64 {
+        if self.is_code() {
+            return (if self.is_packed() { [0x55, 0xaa] } else { [0xff, 0x7f] })[variant as usize % 2];
+        }
         let bits = if let Float(_, nan) = TABLE[self as usize].3 { nan } else { 0x5a5a_5a5a_5a5a_5a40 & self.mask() };
         bits | (variant % 31 + 1)
     }
 
     /// The least positive value.
     pub(crate) fn least(self) -> f64 {
-        self.decode(1).float()
+        self.decode((self != E8M0).into()).float()
     }
 
     /// The lowest and highest finite values.
     pub(crate) fn bounds(self) -> (Number, Number) {
-        let values = 1i128 << (8 * self.size());
+        let values = i128::from(self.mask()) + 1;
         match TABLE[self as usize].3 {
             Float(mantissa_bits, _) => {
                 let infinity = self.mask() >> 1 >> mantissa_bits << mantissa_bits;
                 let max = self.decode(infinity - 1).float();
                 (Number::Float(-max), Number::Float(max))
             }
+            Narrow(_) => {
+                let max = narrow::largest(self);
+                (Number::Float(if self == E8M0 { self.least() } else { -max }), Number::Float(max))
+            }
+            Complex(part) => part.bounds(),
             Signed => (Number::Int(-values / 2), Number::Int(values / 2 - 1)),
             Unsigned => (Number::Int(0), Number::Int(values - 1)),
             Boolean => (Number::Int(0), Number::Int(1)),
@@ -186,6 +236,7 @@ impl DType {
             F32 => (number.float() as f32).to_bits().into(),
             F16 => f16::from_f32(round_to_odd(number.float())).to_bits().into(),
             BF16 => bf16::from_f32(round_to_odd(number.float())).to_bits().into(),
+            E4M3 | E5M2 | E8M0 | E2M1 => narrow::encode(self, number.float()),
             _ => number.int() as u64 & self.mask(),
         }
     }
@@ -201,12 +252,14 @@ impl DType {
             I32 => Number::Int((bits as i32).into()),
             I16 => Number::Int((bits as i16).into()),
             I8 => Number::Int((bits as i8).into()),
-            U64 | U32 | U16 | U8 | Bool => Number::Int(bits.into()),
+            I4 => Number::Int(((bits as i8) << 4 >> 4).into()),
+            E4M3 | E5M2 | E8M0 | E2M1 => Number::Float(narrow::decode(self, bits & self.mask())),
+            U64 | U32 | U16 | U8 | U4 | Bool | C64 | C128 => Number::Int((bits & self.mask()).into()),
         }
     }
 
     pub(crate) fn mask(self) -> u64 {
-        u64::MAX >> (64 - 8 * self.size())
+        u64::MAX >> 64usize.saturating_sub(TABLE[self as usize].2)
     }
 
     pub(crate) fn round(self, number: Number) -> Number {
@@ -324,8 +377,13 @@ mod tests {
     fn each_row_agrees_with_the_conversions() {
         for (position, dtype) in DType::all().enumerate() {
             assert_eq!(dtype as usize, position);
+            let dtype = dtype.part().unwrap_or(dtype);
             let (low, high) = dtype.bounds();
             assert_eq!((dtype.round(low), dtype.round(high)), (low, high), "{dtype}");
+            assert_ne!(dtype.poison(0) & dtype.mask(), dtype.poison(1) & dtype.mask(), "{dtype}");
+            if dtype.is_packed() {
+                continue;
+            }
             assert_eq!(dtype.decode(dtype.poison(0)).float().is_nan(), dtype.is_float(), "{dtype}");
             assert!(dtype.cpp_names().iter().all(|name| DType::from_cpp(name) == Some(dtype)), "{dtype}");
         }

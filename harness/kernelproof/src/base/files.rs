@@ -115,3 +115,16 @@ fn open_and_lock(path: &Path) -> io::Result<File> {
 pub fn flag(name: &str) -> bool {
     env::var(name).is_ok_and(|value| !matches!(value.as_str(), "" | "0" | "false"))
 }
+
+/// Makes `name` a symbolic link to `target` in one step, since other runs may be using it.
+pub fn link(target: &Path, name: &Path) -> Result<()> {
+    if fs::read_link(name).is_ok_and(|present| present == target) {
+        return Ok(());
+    }
+    let make = || -> std::io::Result<()> {
+        let folder = name.parent().unwrap_or(name);
+        fs::create_dir_all(folder)?;
+        Ok(tempfile::Builder::new().make_in(folder, |new| std::os::unix::fs::symlink(target, new))?.persist(name)?)
+    };
+    make().with_context(|| format!("cannot make the link {}", name.display()))
+}

@@ -1,6 +1,10 @@
 //! Gives each compiler flag one spelling, so that the code which reads flags need know no other.
 
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 pub const INCLUDE: &str = "-I";
 pub const PRE_INCLUDE: &str = "--pre-include=";
@@ -79,6 +83,22 @@ pub fn defaults(flags: &[String]) -> Vec<String> {
         (&["-lineinfo", "--generate-line-info", "-G", "--device-debug"], "-lineinfo"),
     ];
     defaults.into_iter().filter(|(names, _)| !has(flags, names)).map(|(_, flag)| flag.to_owned()).collect()
+}
+
+/// The virtual architectures, such as `90a`, that the flags build machine code from, and perhaps keep no PTX of.
+pub fn targets(given: &[String], archs: &[u32]) -> BTreeSet<String> {
+    static TARGET: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(?:(?:-gencode|--generate-code)=)?(?:.*,)?-?arch=(?:compute|lto)_([0-9]+[af]?)")
+            .expect("a valid pattern")
+    });
+    let named = given.iter().filter_map(|flag| Some(TARGET.captures(flag)?[1].to_owned()));
+    let is_open = values(given, ARCH).any(|value| matches!(value, "native" | "all" | "all-major"));
+    named.chain(archs.iter().filter(|_| is_open).map(u32::to_string)).collect()
+}
+
+/// The flag that keeps the PTX of one of the [`targets`].
+pub fn keep_ptx(target: impl std::fmt::Display) -> String {
+    format!("-gencode=arch=compute_{target},code=compute_{target}")
 }
 
 #[cfg(test)]

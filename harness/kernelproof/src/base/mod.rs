@@ -8,5 +8,6 @@ pub mod dtype;
 pub mod files;
 pub mod finding;
 pub mod flags;
+pub mod narrow;
 pub mod number;
 pub mod text;

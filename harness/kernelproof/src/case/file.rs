@@ -46,6 +46,8 @@ pub struct CaseFile {
     pub launch: LauncherFile,
     /// What the results are compared with, in the same forms as `launch`.
     pub reference: Option<LauncherFile>,
+    /// Judges the outputs where many are right. It fails by returning non-zero, raising or trapping.
+    pub check: Option<LauncherFile>,
     /// How far a result may be from the reference's.
     pub tolerance: Option<ToleranceFile>,
     /// What the launcher promises; each is then tested.
@@ -100,8 +102,10 @@ pub struct TensorFile {
     pub shape: Vec<Text>,
     /// Whether the kernel reads it, writes it or both.
     pub role: Option<Role>,
-    /// What is legal: normal, finite, any, a range, a constant, flow, coords, sorted, offsets or permutation.
+    /// What is legal: normal, finite, any, bits, a range, a constant, flow, coords, sorted, offsets or permutation.
     pub values: Option<ValuesFile>,
+    /// A value, such as -1 or -inf, that any element may have in place of one of its `values`.
+    pub sentinel: Option<Text>,
     /// Other legal values where a condition holds.
     #[serde(default)]
     pub regions: Vec<RegionFile>,
@@ -133,6 +137,10 @@ pub enum StructureFile {
     Sorted(Text),
     /// Non-decreasing from 0 to this total.
     Offsets(Text),
+    /// Integers within this range, no two of them equal.
+    Distinct(Text),
+    /// Each element is this expression of its index `i` and of earlier tensors.
+    Formula(Text),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -147,12 +155,18 @@ pub struct RegionFile {
 
 pub type LauncherFile = Form<String, Vec<Form<String, Never, LaunchFile>>, LaunchFile>;
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LaunchFile {
     /// The launch is skipped unless this holds.
     #[serde(rename = "if")]
     pub condition: Option<Text>,
+    /// Repeats the launch or the call, as in `step in 1..=steps`. Its parameters may read the counter.
+    #[serde(rename = "for")]
+    pub repeat: Option<String>,
+    /// Makes a C++ call, such as a setup, only the first time in a process.
+    #[serde(default)]
+    pub once: bool,
     /// name<template args><<<grid, block, shared bytes>>>(params)
     pub run: Option<String>,
     /// Opts in to more than 48 KiB of shared memory.
@@ -162,6 +176,8 @@ pub struct LaunchFile {
     pub rust: Option<String>,
     /// function(params): a host function in `source`.
     pub cpp: Option<String>,
+    /// function(params): a reference or a check in `source` that takes host pointers.
+    pub cpu: Option<String>,
     /// file.py:function(params)
     pub python: Option<String>,
 }

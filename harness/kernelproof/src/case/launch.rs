@@ -5,14 +5,21 @@ use std::sync::{Arc, LazyLock};
 
 use regex::{Captures, Regex};
 
-use crate::expr::{self, Expr, Formula, Invalid, Names, Parsed, Scope};
+use crate::expr::{self, Expr, Formula, Invalid, Names, Parsed, Scope, Span};
 
 #[derive(Clone, Debug)]
 pub enum Launcher {
     Inline(Vec<Launch>),
-    Rust { name: String, place: Arc<str> },
-    Cpp(HostCall),
-    Python { file: PathBuf, call: HostCall },
+    Rust {
+        name: String,
+        place: Arc<str>,
+    },
+    /// Host functions, which are called in order.
+    Cpp(Vec<HostCall>),
+    Python {
+        file: PathBuf,
+        call: HostCall,
+    },
 }
 
 impl Launcher {
@@ -20,9 +27,13 @@ impl Launcher {
         if let Launcher::Inline(launches) = self { launches } else { &[] }
     }
 
-    /// Returns the call, if this is a C++ or Python function.
-    pub fn call(&self) -> Option<&HostCall> {
-        if let Launcher::Cpp(call) | Launcher::Python { call, .. } = self { Some(call) } else { None }
+    /// The calls of C++ or Python functions.
+    pub fn calls(&self) -> &[HostCall] {
+        match self {
+            Launcher::Cpp(calls) => calls,
+            Launcher::Python { call, .. } => std::slice::from_ref(call),
+            _ => &[],
+        }
     }
 
     /// Whether this works on the host's memory when it is used as a reference.
@@ -38,7 +49,7 @@ impl Launcher {
     pub fn takes_stream(&self) -> bool {
         let is_stream =
             |param: &Formula| matches!(&param.expr, Expr::Literal(expr::Value::Word(word)) if &**word == "stream");
-        self.is_on_host() || self.call().is_some_and(|call| call.params.iter().any(is_stream))
+        self.is_on_host() || self.calls().iter().any(|call| call.params.iter().any(is_stream))
     }
 }
 
@@ -49,6 +60,20 @@ pub struct HostCall {
     pub name: String,
     pub template: Vec<TemplateArgument>,
     pub params: Vec<Formula>,
+    /// The values of its counter, if it is repeated.
+    pub repeat: Option<Span>,
+    pub calling: Calling,
+}
+
+/// How a C++ function is called.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Calling {
+    #[default]
+    Plain,
+    /// Only the first time in a process.
+    Once,
+    /// With copies of the tensors in the host's memory.
+    OnCpu,
 }
 
 /// `name<template args><<<grid, block, shared>>>(params)`
@@ -95,7 +120,8 @@ impl HostCall {
         names.words.extend(["null", "nullptr", "stream"].map(str::to_owned));
         let params = split_commas(params, "([{", ")]}").into_iter().map(|text| single(text, &names, place));
         let params = params.collect::<Result<_, _>>()?;
-        Ok(HostCall { place: place.clone(), name: name.to_owned(), template: template.collect(), params })
+        let (place, name, template) = (place.clone(), name.to_owned(), template.collect());
+        Ok(HostCall { place, name, template, params, repeat: None, calling: Calling::Plain })
     }
 
     /// Returns the function's name in C++, with this example's template arguments.

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use file::schema;
 pub use known::{Expect, Waiver};
-pub use launch::{HostCall, Launch, Launcher};
+pub use launch::{Calling, HostCall, Launch, Launcher};
 pub use load::constant;
 
 use crate::base::check::{Check, Tool};
@@ -35,9 +35,12 @@ pub struct Case {
     pub vars: Vec<Var>,
     /// Assumptions that read no variable.
     pub assumptions: Vec<Formula>,
+    /// Assumptions about the tensors' sizes and strides.
+    pub layout_assumptions: Vec<Formula>,
     pub args: Vec<Arg>,
     pub launch: Launcher,
     pub reference: Option<Launcher>,
+    pub check: Option<Launcher>,
     pub promises: Vec<Promise>,
     pub refuse: Option<Formula>,
     pub batch: Option<String>,
@@ -125,6 +128,11 @@ pub struct Arg {
     pub shape: Vec<Formula>,
     pub role: Role,
     pub values: Values,
+    /// Whether the case leaves `values` out.
+    pub has_default_values: bool,
+    /// Whether its `tolerance` is the one for the whole case.
+    pub inherits_tolerance: bool,
+    pub sentinel: Option<Formula>,
     pub regions: Vec<(Formula, Values)>,
     pub unspecified: Option<Formula>,
     pub layouts: Layouts,
@@ -188,6 +196,10 @@ pub enum Values {
     Sorted(Option<Span>),
     Offsets(Option<Formula>),
     Permutation,
+    Distinct(Span),
+    /// Every pattern of bits.
+    Bits,
+    Formula(Formula),
 }
 
 /// `T` is a formula in a case, and a dtype in an example.
@@ -246,9 +258,10 @@ impl Case {
         self.vars.iter().find(|var| var.name == name)
     }
 
-    /// The launcher, and the references if there are any.
+    /// The launcher, and then the references and the check if there are any.
     pub fn launchers(&self) -> impl Iterator<Item = &Launcher> {
-        [&self.launch].into_iter().chain(&self.reference).chain(self.gradient.as_ref().map(|g| &g.forward))
+        let forward = self.gradient.as_ref().map(|gradient| &gradient.forward);
+        [&self.launch].into_iter().chain(&self.reference).chain(&self.check).chain(forward)
     }
 
     pub fn waives(&self, finding: &Finding) -> bool {

@@ -145,6 +145,10 @@ pub enum Fill {
     Negative,
     Zero,
     One,
+    /// Every bit of an integer at random, even if its `values` are `normal`.
+    Bits,
+    /// For a permutation or distinct values: from the largest down. Otherwise the largest throughout.
+    Descending,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

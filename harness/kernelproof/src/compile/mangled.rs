@@ -47,7 +47,7 @@ pub fn comparable(name: &str) -> String {
 
 /// `char` is a type of its own beside `int8_t`, and a pointer to it takes any tensor.
 fn exact_dtype(name: &str) -> Option<DType> {
-    DType::from_cpp(name).filter(|_| name != "char")
+    DType::from_cpp(name).filter(|dtype| name != "char" && dtype.part().is_none())
 }
 
 fn param(text: &str) -> Param {
@@ -56,7 +56,9 @@ fn param(text: &str) -> Param {
         text.split_whitespace().filter(|word| !["const", "volatile", "restrict"].contains(word)).collect();
     match &words[..] {
         [pointee @ .., "*"] => Param::Pointer(exact_dtype(&pointee.join(" "))),
-        _ => DType::from_cpp(&words.join(" ")).map_or(Param::UNSIZED, Param::Scalar),
+        _ => DType::from_cpp(&words.join(" "))
+            .filter(|dtype| dtype.part().is_none())
+            .map_or(Param::UNSIZED, Param::Scalar),
     }
 }
 

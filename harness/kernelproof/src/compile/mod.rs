@@ -1,14 +1,16 @@
 //! Turns a case's source into a [`Program`]: an image for one device, and its kernels' names and parameters.
 
+mod arithmetic;
 mod cache;
 mod cpp;
+mod dataflow;
 mod fingerprint;
 mod headers;
 mod inputs;
+mod libraries;
 mod log;
 mod mangled;
 mod nvrtc;
-mod positions;
 mod prebuilt;
 mod ptxas;
 mod signature;
@@ -24,11 +26,12 @@ use indexmap::IndexMap;
 use kernelproof_vgpu::{Arch, image};
 use serde::{Deserialize, Serialize};
 
+pub use arithmetic::{Arithmetic, bit_field_params};
 pub use cache::{hash, write_if_different};
 pub use cpp::{Library, Nvcc};
+pub use libraries::{LIBRARIES, NvidiaLibrary};
 pub use mangled::demangle;
 pub use nvrtc::Unit;
-pub use positions::rounding_positions;
 pub use ptxas::{assemble, assembler};
 pub use signature::Param;
 pub use toolkit::{Compiler, Layout, Toolkit, WRAPPED_LINK, installed_roots, note_driver};
@@ -102,6 +105,8 @@ pub struct Builder {
     options: Vec<String>,
     toolkit: OnceLock<Arc<Toolkit>>,
     built: HashMap<(Target, Defines), Vec<Arc<Program>>>,
+    /// Whether NVRTC has refused a source that nvcc then built.
+    needs_nvcc: bool,
     pub cpp: cpp::Builds,
 }
 
@@ -112,6 +117,7 @@ impl Builder {
             options: flags::normalised(&options, Path::new(".")),
             toolkit: OnceLock::new(),
             built: HashMap::new(),
+            needs_nvcc: false,
             cpp: Default::default(),
         }
     }
@@ -137,7 +143,7 @@ impl Builder {
 
     /// The compiler's name, such as `NVRTC 13.0`, once something has been built.
     pub fn compiler_used(&self) -> Option<String> {
-        self.toolkit.get().map(|toolkit| format!("NVRTC {}", toolkit.version)).or(self.cpp.compiler_used())
+        self.cpp.compiler_used().or(self.toolkit.get().map(|toolkit| format!("NVRTC {}", toolkit.version)))
     }
 
     /// Whether a file is the toolkit's or ours, and so not where a user's bug is.
@@ -151,8 +157,7 @@ impl Builder {
     pub fn program(&mut self, example: &Example, target: Target) -> Result<Option<Arc<Program>>> {
         let case = example.case;
         let Some(source) = &case.source else { return Ok(None) };
-        let sides = [(Some(&case.launch), &example.launch), (case.reference.as_ref(), &example.reference)];
-        let inline = sides.into_iter().filter(|(launcher, _)| matches!(launcher, Some(Launcher::Inline(_))));
+        let inline = example.sides().filter(|(launcher, _)| matches!(launcher, Launcher::Inline(_)));
         let steps: Vec<&Step> = inline.flat_map(|(_, steps)| steps).collect();
 
         let key = (target, example.defines()?);
@@ -163,10 +168,18 @@ impl Builder {
         let program = match self.built.get(&key).and_then(|programs| programs.iter().find(serves)) {
             Some(program) => program.clone(),
             None => {
-                let mut program = match case.has_cpp() {
-                    true => self.cpp.build(example, source, &self.compiler, &self.options, target)?,
-                    false => self.build(source, &key.1, &steps, target)?,
+                let by_nvrtc =
+                    (!case.has_cpp() && !self.needs_nvcc).then(|| self.build(source, &key.1, &steps, target));
+                let mut with_nvcc = || self.cpp.build(example, source, &self.compiler, &self.options, target);
+                let mut program = match by_nvrtc {
+                    None => with_nvcc()?,
+                    // NVRTC lacks nvcc's options, host code and the standard headers, and has another `int64_t`.
+                    Some(Err(refusal)) if refusal.is::<nvrtc::Refusal>() => {
+                        with_nvcc().map_err(|error| anyhow!("{refusal}\n{error:#}"))?
+                    }
+                    Some(built) => built?,
                 };
+                self.needs_nvcc = program.library.is_some();
                 if target.is_virtual {
                     ptxas::prepare(&mut program, &source.path, &self.compiler, target.arch)?;
                 }

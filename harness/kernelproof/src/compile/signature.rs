@@ -17,7 +17,8 @@ pub struct Templates;
 impl fmt::Display for Templates {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(include_str!("signature.cuh"))?;
-        for dtype in DType::all() {
+        // A pointer to `float2` takes floats as well as complex numbers.
+        for dtype in DType::all().filter(|dtype| dtype.part().is_none()) {
             let keyword = if dtype.cpp_header().is_some() { "struct " } else { "" };
             let body = format!("{{ static constexpr unsigned value = {}; }}", dtype as usize);
             // A name such as `int64_t` is an alias of one of the others.

@@ -12,7 +12,8 @@ pub fn for_examples(case: &Case, executors: &[Abilities]) -> Ledger {
     let by_case = [
         (Check::Inputs, true),
         (Check::Unwritten, case.args.iter().any(|arg| arg.role == Role::Out)),
-        (Check::Reference, true),
+        (Check::Reference, case.reference.is_some() || case.check.is_none()),
+        (Check::Predicate, case.check.is_some()),
         (Check::Leaks, !matches!(case.launch, Launcher::Inline(_))),
         (Check::Deterministic, case.promises.contains(&Promise::Deterministic)),
         (Check::Gradient, case.gradient.is_some()),

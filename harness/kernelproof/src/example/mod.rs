@@ -22,9 +22,9 @@ pub use tensor::Tensor;
 use crate::base::device::DeviceInfo;
 use crate::base::number::Number;
 use crate::base::text::unknown;
-use crate::case::Case;
 use crate::case::recipe::{Recipe, split_member};
-use crate::expr::{Invalid, Measure, Scope, Tensors, Value, Vars};
+use crate::case::{Case, Launcher, Values};
+use crate::expr::{Expr, Invalid, Measure, Scope, Tensors, Value, Vars};
 
 /// The most members that a list may have.
 pub const MAX_MEMBERS: i64 = 100_000;
@@ -42,6 +42,7 @@ pub struct Example<'c> {
     /// The inline launches that are not skipped, or the one call of a C++ or Python launcher.
     pub launch: Vec<Step>,
     pub reference: Vec<Step>,
+    pub check: Vec<Step>,
     pub must_refuse: bool,
 }
 
@@ -66,15 +67,30 @@ impl<'c> Example<'c> {
             spans.push(start..tensors.len());
         }
         let must_refuse = case.refuse.is_some() && scope.allows(case.refuse.as_ref())?;
-        let (launch, reference) = (Vec::new(), Vec::new());
-        let mut example = Example { case, device, recipe, vars, tensors, spans, launch, reference, must_refuse };
+        let (launch, reference, check) = Default::default();
+        let mut example = Example { case, device, recipe, vars, tensors, spans, launch, reference, check, must_refuse };
+        for assumption in &case.layout_assumptions {
+            if !example.scope().allows(Some(assumption))? {
+                return Err(Invalid::Outside(format!("{}: the assumption does not hold", assumption.place)));
+            }
+        }
         example.check_tensor_names()?;
         example.resolve_aliases()?;
         example.launch = steps::resolve(&example, &case.launch)?;
         if let Some(reference) = &case.reference {
             example.reference = steps::resolve(&example, reference)?;
         }
+        if let Some(check) = &case.check {
+            example.check = steps::resolve(&example, check)?;
+        }
         Ok(example)
+    }
+
+    /// The launcher, and the reference and the check if there are any, each with its steps.
+    pub fn sides(&self) -> impl Iterator<Item = (&Launcher, &Vec<Step>)> {
+        let launchers = [Some(&self.case.launch), self.case.reference.as_ref(), self.case.check.as_ref()];
+        let sides = launchers.into_iter().zip([&self.launch, &self.reference, &self.check]);
+        sides.filter_map(|(launcher, steps)| Some((launcher?, steps)))
     }
 
     /// Like [`Example::with_vars`], for a recipe that holds nothing but a seed.
@@ -156,17 +172,39 @@ impl<'c> Example<'c> {
         defines.map(|(name, formula)| Ok((name.clone(), self.scope().value(formula)?.cpp()))).collect()
     }
 
-    /// Returns the bits of an input's element at a row-major index. The last region that holds the element wins.
+    /// Returns the bits of an input's element at a row-major index.
     pub fn element(&self, tensor: &Tensor, index: u64, nudge: Option<&Nudge>) -> Result<u64, Invalid> {
-        let index = tensor.unbroadcast(index);
-        let mut elements = &tensor.elements;
-        for ((condition, _), region) in self.case.args[tensor.arg].regions.iter().zip(&tensor.regions) {
+        self.element_in(tensor, self.region(tensor, tensor.unbroadcast(index))?, index, nudge)
+    }
+
+    /// The position of the last region that holds an element.
+    fn region(&self, tensor: &Tensor, index: u64) -> Result<Option<usize>, Invalid> {
+        for (position, (condition, _)) in self.case.args[tensor.arg].regions.iter().enumerate().rev() {
             let scope = Scope { member: tensor.member, index: &tensor.coordinates(index), ..self.scope() };
             if scope.get(condition, Value::truth)? {
-                elements = region;
+                return Ok(Some(position));
             }
         }
-        Ok(elements.at(index, nudge))
+        Ok(None)
+    }
+
+    fn element_in(
+        &self,
+        tensor: &Tensor,
+        region: Option<usize>,
+        index: u64,
+        nudge: Option<&Nudge>,
+    ) -> Result<u64, Invalid> {
+        let (arg, index) = (&self.case.args[tensor.arg], tensor.unbroadcast(index));
+        let (values, elements) =
+            region.map_or((&arg.values, &tensor.elements), |at| (&arg.regions[at].1, &tensor.regions[at]));
+        let Values::Formula(formula) = values else { return Ok(elements.at(index, nudge)) };
+        let scope = Scope { member: tensor.member, index: &tensor.coordinates(index), ..self.scope() };
+        let (number, dtype) = (scope.get(formula, Value::number)?, tensor.dtype);
+        if !dtype.is_float() && !dtype.round(number).same(number) {
+            return Err(Invalid::Case(format!("{}: {dtype} cannot hold {number}", formula.place)));
+        }
+        Ok(dtype.encode(number))
     }
 
     /// Returns a range of an input's elements in row-major order, as little-endian bytes.
@@ -185,8 +223,16 @@ impl<'c> Example<'c> {
         if tensor.is_plain() {
             tensor.elements.write(range.start, &mut bytes, nudge);
         } else {
+            // A condition may be slow, so it is worked out once for all the elements that it cannot tell apart.
+            let conditions = self.case.args[tensor.arg].regions.iter().map(|(condition, _)| &condition.expr);
+            let alike: u64 =
+                tensor.shape.iter().skip(conditions.map(Expr::coordinates_read).max().unwrap_or(0)).product();
+            let mut region = None;
             for (position, index) in range.enumerate() {
-                tensor.dtype.write(&mut bytes, position, self.element(tensor, index, nudge)?);
+                if position == 0 || index.is_multiple_of(alike) {
+                    region = self.region(tensor, tensor.unbroadcast(index))?;
+                }
+                tensor.dtype.write(&mut bytes, position, self.element_in(tensor, region, index, nudge)?);
             }
         }
         Ok(if is_cacheable { tensor.contents.get_or_init(|| bytes).into() } else { bytes.into() })
@@ -214,10 +260,11 @@ impl Tensors for Example<'_> {
             let is_absent = self.span(name).is_some_and(|span| span.is_empty());
             return if is_absent { Ok(0) } else { Err(format!("`{name}` is a list")) };
         };
+        let (shape, strides) = tensor.declared_dims();
         let values = match measure {
-            Measure::Numel => return Ok(tensor.len as i64),
-            Measure::Stride => &tensor.strides,
-            Measure::Size => &tensor.shape,
+            Measure::Numel => return Ok(shape.iter().product::<u64>() as i64),
+            Measure::Stride => &strides,
+            Measure::Size => shape,
         };
         let found = values.get(if dim < 0 { dim + values.len() as i64 } else { dim } as usize);
         found.map(|value| *value as i64).ok_or_else(|| format!("`{name}` has no dimension {dim}"))

@@ -44,7 +44,7 @@ impl<'c> Example<'c> {
 
     /// Describes each tensor that a caller sees, in order of name.
     fn interface(&self) -> BTreeSet<String> {
-        let describe = |t: &Tensor| format!("`{}` ({}, {} {:?})", t.name, t.role.name(), t.dtype, t.shape);
+        let describe = |t: &Tensor| format!("`{}` ({}, {} {:?})", t.name, t.role.name(), t.declared, t.shape);
         self.tensors.iter().filter(|tensor| tensor.role != Role::Scratch).map(describe).collect()
     }
 }
@@ -65,7 +65,7 @@ impl Domain {
     fn includes(&self, other: &Domain) -> bool {
         let has_structure = !self.is_unordered() || self.kind == ValueKind::Coords;
         (!has_structure || self.kind == other.kind)
-            && (self.has_non_finite() || !other.has_non_finite())
+            && other.outliers().into_iter().all(|outlier| self.contains(outlier))
             && [other.low, other.high].into_iter().all(|end| end.same(self.low) || self.contains(end))
     }
 }

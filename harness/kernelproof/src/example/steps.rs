@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Example;
 use crate::base::device::DeviceInfo;
 use crate::base::dtype::DType;
-use crate::case::{HostCall, Launcher};
+use crate::case::{Calling, HostCall, Launcher};
 use crate::expr::{Expr, Invalid, Operator, Scope, Value};
 
 /// A kernel launch, or (with a geometry of ones) the call of a C++ or Python function.
@@ -19,6 +19,7 @@ pub struct Step {
     pub block: [i64; 3],
     pub shared: i64,
     pub large_shared: bool,
+    pub calling: Calling,
     pub arguments: Vec<Argument>,
 }
 
@@ -36,25 +37,40 @@ pub enum Argument {
     Fields(Vec<Argument>),
 }
 
+/// One `for` repeats a launch at most so many times.
+const MAX_REPETITIONS: i64 = 10_000;
+
 pub(super) fn resolve(example: &Example, launcher: &Launcher) -> Result<Vec<Step>, Invalid> {
-    let scope = example.scope();
-    let step = |call: &HostCall| -> Result<Step, Invalid> {
-        let (place, callee, arguments) = (call.place.clone(), call.callee(&scope)?, example.arguments(call, &scope)?);
-        Ok(Step { place, callee, grid: [1; 3], block: [1; 3], shared: 0, large_shared: false, arguments })
-    };
-    let mut steps = Vec::from_iter(launcher.call().map(step).transpose()?);
-    for launch in launcher.launches() {
-        if scope.allows(launch.condition.as_ref())? {
-            steps.push(Step {
-                grid: scope.get(&launch.grid, dim3)?,
-                block: scope.get(&launch.block, dim3)?,
-                shared: launch.shared.as_ref().map_or(Ok(0), |shared| scope.get(shared, Value::int))?,
-                large_shared: launch.large_shared,
-                ..step(&launch.call)?
-            });
+    let calls = launcher.calls().iter().map(|call| (call, None));
+    let mut steps = Vec::new();
+    for (call, launch) in calls.chain(launcher.launches().iter().map(|launch| (&launch.call, Some(launch)))) {
+        for counter in repetitions(&example.scope(), call)? {
+            let scope = Scope { counters: &[counter], ..example.scope() };
+            if !scope.allows(launch.and_then(|launch| launch.condition.as_ref()))? {
+                continue;
+            }
+            let (place, callee, arguments) =
+                (call.place.clone(), call.callee(&scope)?, example.arguments(call, &scope)?);
+            let (grid, block, calling) = ([1; 3], [1; 3], call.calling);
+            let mut step = Step { place, callee, grid, block, shared: 0, large_shared: false, calling, arguments };
+            if let Some(launch) = launch {
+                (step.grid, step.block) = (scope.get(&launch.grid, dim3)?, scope.get(&launch.block, dim3)?);
+                step.shared = launch.shared.as_ref().map_or(Ok(0), |shared| scope.get(shared, Value::int))?;
+                step.large_shared = launch.large_shared;
+            }
+            steps.push(step);
         }
     }
     Ok(steps)
+}
+
+fn repetitions(scope: &Scope, call: &HostCall) -> Result<Range<i64>, Invalid> {
+    let Some(span) = &call.repeat else { return Ok(0..1) };
+    let (start, last) = (scope.get(&span.low, Value::int)?, scope.get(&span.high, Value::int)?);
+    if last.saturating_sub(start) > MAX_REPETITIONS {
+        return Err(Invalid::Outside(format!("{}: `for` repeats at most {MAX_REPETITIONS} times", call.place)));
+    }
+    Ok(start..last.saturating_add(span.inclusive.into()))
 }
 
 fn dim3(value: &Value) -> Result<[i64; 3], String> {
@@ -84,8 +100,15 @@ fn argument(example: &Example, scope: &Scope, expr: &Expr) -> Result<Argument, I
         Expr::If(condition, then, otherwise) => {
             argument(example, scope, if scope.eval(condition)?.truth()? { then } else { otherwise })?
         }
-        Expr::Fields(fields) => {
-            Argument::Fields(fields.iter().map(|field| argument(example, scope, field)).collect::<Result<_, _>>()?)
+        Expr::Fields(fields, is_array) => {
+            let fields = fields.iter().map(|field| argument(example, scope, field)).collect::<Result<Vec<_>, _>>()?;
+            // Numbers with no types cannot be laid out as a struct, so they are an array, as a list variable is.
+            let plain = |field: &Argument| match field {
+                Argument::Scalar(number, None) if !matches!(number, Value::List(_)) => Some(number.clone()),
+                _ => None,
+            };
+            let array = fields.iter().map(plain).collect::<Option<_>>().filter(|_| *is_array && !fields.is_empty());
+            array.map_or(Argument::Fields(fields), |members| Argument::Scalar(Value::List(members), None))
         }
         Expr::Cast(_, dtype) => Argument::Scalar(scope.eval(expr)?, Some(*dtype)),
         Expr::Literal(Value::Word(word)) if &**word == "stream" => Argument::Stream,

@@ -2,11 +2,11 @@
 
 use std::sync::OnceLock;
 
-use super::{Domain, Elements, mix};
+use super::{Domain, Elements, ValueKind, mix};
 use crate::base::dtype::DType;
 use crate::base::text::join;
 use crate::case::recipe::{Fill, Layout, Recipe, TensorRecipe};
-use crate::case::{Arg, Layouts, Role, Tolerance};
+use crate::case::{Arg, Layouts, Role, Tolerance, Values};
 use crate::expr::{Invalid, Scope, Value};
 
 /// No device holds more elements, and sums of such sizes stay far from overflow.
@@ -20,6 +20,8 @@ pub struct Tensor {
     /// `x`, or `x[3]` in a list.
     pub name: String,
     pub role: Role,
+    /// The dtype that the case gives it. A complex tensor is held as one of its parts, with a last dimension of 2.
+    pub declared: DType,
     pub dtype: DType,
     pub shape: Vec<u64>,
     /// Strides count elements, not bytes.
@@ -48,34 +50,49 @@ impl Tensor {
         let default_entry = TensorRecipe::default();
         let entry = recipe.of_tensor(&name).unwrap_or(&default_entry);
 
-        let dtype = scope.get(&arg.dtype, Value::dtype)?;
+        let declared = scope.get(&arg.dtype, Value::dtype)?;
+        let dtype = declared.part().unwrap_or(declared);
+        if dtype.is_packed() && arg.layouts == Layouts::Any {
+            return Err(Invalid::Case(format!("{}: a tensor of {dtype} is contiguous", arg.place)));
+        }
         let dim = |dim| scope.get(dim, Value::int)?.try_into().map_err(|_| outside("has a negative dimension".into()));
-        let shape: Vec<u64> = arg.shape.iter().map(dim).collect::<Result<_, _>>()?;
+        let mut shape: Vec<u64> = arg.shape.iter().map(dim).collect::<Result<_, _>>()?;
         if entry.layout != Layout::default() && !allows_layout(arg, &entry.layout, shape.len()) {
             return Err(outside("cannot have this layout".into()));
         }
-        let (strides, extent) =
+        let (mut strides, mut extent) =
             strides_and_extent(&shape, &entry.layout).ok_or_else(|| outside("is too large".into()))?;
+        if declared != dtype {
+            (strides, extent) = (strides.into_iter().map(|stride| 2 * stride).chain([1]).collect(), 2 * extent);
+            shape.push(2);
+        }
         let len = shape.iter().product();
 
         let align = arg.align.as_ref().map_or(Ok(16), |align| scope.get(align, Value::int))? as u64;
         if !align.is_power_of_two() || align > 512 {
             return Err(Invalid::Case(format!("{}: `align` is a power of two up to 512", arg.place)));
         }
-        let (align, offset) = (align.max(dtype.size() as u64), entry.offset.unwrap_or(0));
+        let (align, offset) = (align.max(declared.size() as u64), entry.offset.unwrap_or(0));
         if offset >= 256 || !offset.is_multiple_of(align) {
             return Err(outside(format!("cannot start at offset {offset}: it is aligned to {align} bytes")));
         }
 
         let row = shape.last().copied().unwrap_or(1);
-        let domain = |values| match Domain::new(values, dtype, row, scope)? {
+        let domain = |values: &Values| match Domain::new(values, dtype, [row, len], scope)? {
             None if len > 0 => Err(outside(format!("has no legal {dtype} values"))),
             domain => Ok(domain.unwrap_or(Domain::zero(dtype))),
         };
         // The seed depends on the name, so that adding a tensor to a case leaves the others as they were.
         let seed = entry.seed.unwrap_or(arg.name.bytes().fold(recipe.seed, |seed, byte| mix(seed, byte.into())));
         let seed = mix(seed, scope.member.unwrap_or(0) as u64);
-        let elements = Elements::new(domain(&arg.values)?, entry, seed, len, row);
+        let mut own = domain(&arg.values)?;
+        if let Some(formula) = &arg.sentinel {
+            own.sentinel = Some(domain(&Values::Constant(formula.clone()))?.low);
+            if !own.is_unordered() && own.kind != ValueKind::Distinct || own.kind == ValueKind::Coords {
+                return Err(Invalid::Case(format!("{}: these `values` cannot have a sentinel", formula.place)));
+            }
+        }
+        let elements = Elements::new(own, entry, seed, len, row);
         // Regions mostly mark padding that a kernel must ignore, so by default they hold extreme values.
         let region_entry = TensorRecipe { fill: entry.fill.or(Some(Fill::Edges)), ..entry.clone() };
         let region = |values| Ok(Elements::new(domain(values)?, &region_entry, seed, len, row));
@@ -94,7 +111,9 @@ impl Tensor {
         }
 
         let tolerance = match &arg.tolerance {
-            Tolerance::Rounding(None) if !dtype.is_float() => Tolerance::Exact,
+            // These are indices and counts, for which a tolerance of the whole case's is not meant.
+            _ if arg.inherits_tolerance && !dtype.is_float() && dtype.size() >= 4 => Tolerance::Exact,
+            Tolerance::Rounding(None) if !dtype.is_float() || dtype.is_code() => Tolerance::Exact,
             Tolerance::Rounding(compute) => {
                 Tolerance::Rounding(compute.as_ref().map(|compute| scope.get(compute, Value::dtype)).transpose()?)
             }
@@ -107,6 +126,7 @@ impl Tensor {
             member: scope.member,
             name,
             role: arg.role,
+            declared,
             dtype,
             shape,
             strides,
@@ -123,7 +143,13 @@ impl Tensor {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.extent * self.dtype.size() as u64
+        self.dtype.offset(self.extent + u64::from(self.dtype.is_packed()))
+    }
+
+    /// The sizes and the strides as the case gives them: for a complex tensor, in complex elements.
+    pub fn declared_dims(&self) -> (&[u64], Vec<u64>) {
+        let (rank, parts) = if self.declared == self.dtype { (self.shape.len(), 1) } else { (self.shape.len() - 1, 2) };
+        (&self.shape[..rank], self.strides[..rank].iter().map(|stride| stride / parts).collect())
     }
 
     pub fn is_contiguous(&self) -> bool {
@@ -139,7 +165,9 @@ impl Tensor {
 
     /// Whether `elements` alone gives every element, with no region or broadcast to consider.
     pub fn is_plain(&self) -> bool {
-        self.regions.is_empty() && (self.len == 0 || !self.strides.contains(&0))
+        self.regions.is_empty()
+            && self.elements.domain.kind != ValueKind::Formula
+            && (self.len == 0 || !self.strides.contains(&0))
     }
 
     /// Whether this is an input whose elements can be changed one by one.
@@ -152,7 +180,10 @@ impl Tensor {
 
     /// Whether the tensor can be filled and checked without the host ever holding all of it.
     pub fn is_streamable(&self) -> bool {
-        self.is_contiguous() && self.regions.is_empty() && (!self.role.is_input() || self.elements.has_palette())
+        self.is_contiguous()
+            && !self.dtype.is_packed()
+            && self.regions.is_empty()
+            && (!self.role.is_input() || self.elements.has_palette())
     }
 
     pub fn coordinates(&self, mut index: u64) -> Vec<u64> {
@@ -174,8 +205,12 @@ impl Tensor {
 
     /// Names an element by its coordinates, as in `x[1,2]`.
     pub fn element_name(&self, index: u64) -> String {
-        let coordinates = join(self.coordinates(index), ",");
-        if self.shape.is_empty() { self.name.clone() } else { format!("{}[{coordinates}]", self.name) }
+        let mut coordinates = self.coordinates(index);
+        let part = coordinates.pop_if(|_| self.declared != self.dtype).map_or("", |part| [".re", ".im"][part as usize]);
+        match coordinates.is_empty() {
+            true => format!("{}{part}", self.name),
+            false => format!("{}[{}]{part}", self.name, join(coordinates, ",")),
+        }
     }
 
     /// Converts a row-major index to an offset in memory, counted in elements.

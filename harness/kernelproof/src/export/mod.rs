@@ -30,9 +30,9 @@ pub fn tensors(example: &Example, finding: &str) -> Result<Vec<u8>> {
         Ok((tensor.name.as_str(), TensorView::new(tensor.dtype.safetensors(), shape, contents)?))
     });
     let layout = |tensor: &Tensor| {
-        let Tensor { name, dtype, shape, strides, offset, .. } = tensor;
+        let Tensor { name, declared, shape, strides, offset, .. } = tensor;
         let (role, alias) = (tensor.role.name(), tensor.alias.map(|input| &example.tensors[input].name));
-        json!({"name": name, "dtype": dtype, "role": role, "shape": shape, "strides": strides, "offset": offset, "alias": alias})
+        json!({"name": name, "dtype": declared, "role": role, "shape": shape, "strides": strides, "offset": offset, "alias": alias})
     };
     let layouts: Vec<_> = example.tensors.iter().map(layout).collect();
     // The metadata is a single entry, because several would be written in a different order each time.

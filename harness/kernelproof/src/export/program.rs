@@ -1,11 +1,13 @@
 //! An example with an inline launch as one `.cu` file.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail, ensure};
 
 use super::sources;
 use crate::base::dtype::DType;
-use crate::base::flags;
 use crate::base::text::join;
+use crate::base::{flags, narrow};
 use crate::case::{Launcher, Tolerance};
 use crate::example::{Argument, Example, Step, Tensor, vars};
 use crate::expr::Value;
@@ -55,7 +57,7 @@ pub fn program(example: &Example, finding: &str) -> Result<String> {
          return example::run(example_tensors, example_is_plain, example_launch, {reference_name});\n}}\n\n\
          int main(int example_count, char** example_words) {{\n    \
          return reproduce(example_count > 1 && !strcmp(example_words[1], \"--plain\"));\n}}\n",
-        headers = join(DType::all().filter_map(DType::cpp_header).map(|name| format!("#include <{name}>\n")), ""),
+        headers = join(headers(example).into_iter().map(|name| format!("#include <{name}>\n")), ""),
         finding = in_comment(finding),
         vars = in_comment(&vars::describe(&example.recipe.vars)),
         flags = in_comment(&flags),
@@ -65,10 +67,16 @@ pub fn program(example: &Example, finding: &str) -> Result<String> {
         kernels = sources::flattened(source)?,
         numbers = numbers.concat(),
         tensors = tensors.concat(),
-        launch = launches(&example.launch)?,
-        reference = if has_reference { launches(&example.reference)? } else { String::new() },
+        launch = launches(example, &example.launch)?,
+        reference = if has_reference { launches(example, &example.reference)? } else { String::new() },
         reference_name = if has_reference { "example_reference" } else { "nullptr" },
     ))
+}
+
+/// The headers for halves, and for any other struct that a tensor holds.
+fn headers(example: &Example) -> BTreeSet<&'static str> {
+    let dtypes = example.tensors.iter().map(|tensor| tensor.dtype).chain([DType::F16, DType::BF16]);
+    dtypes.filter_map(DType::cpp_header).collect()
 }
 
 /// Text that cannot end its line comment, nor continue it.
@@ -78,12 +86,21 @@ fn in_comment(text: &str) -> String {
 
 /// The C++ text for a tensor: the array of its numbers, and the initialiser of its `Tensor`.
 fn tensor(example: &Example, position: usize, tensor: &Tensor, budget: &mut u64) -> Result<(String, String)> {
-    let Tensor { name, dtype, shape, strides, len, extent, align, offset, .. } = tensor;
+    let Tensor { name, declared, len, align, offset, .. } = tensor;
+    // The program treats quantised codes as bytes, which must be equal.
+    let (dtype, bytes) = (if declared.is_code() { DType::U8 } else { tensor.dtype }, tensor.bytes());
+    let (shape, strides, extent) = match declared.is_packed() {
+        true => (&vec![bytes], &vec![1], bytes),
+        false => (&tensor.shape, &tensor.strides, tensor.extent),
+    };
     let is_palette = tensor.role.is_input() && *len > MAX_LITERAL_LEN && tensor.is_streamable();
     let mut numbers = match tensor.role.is_input() {
         _ if is_palette => tensor.elements.palette(None),
         true if *len > *budget => {
             bail!("`{name}` has {len} elements that follow no short rule; {MAX_NUMBERS} fit in all")
+        }
+        true if declared.is_packed() => {
+            narrow::pack(&example.contents(tensor, 0..*len, None)?, 0).into_iter().map(u64::from).collect()
         }
         true => (0..*len).map(|index| example.element(tensor, index, None)).collect::<Result<_, _>>()?,
         false => Vec::new(),
@@ -112,7 +129,7 @@ fn tensor(example: &Example, position: usize, tensor: &Tensor, budget: &mut u64)
     let rule = if is_palette { format!("true, {}ull", tensor.elements.seed) } else { "false, 0".to_owned() };
     let specified = example.case.args[tensor.arg].unspecified.is_none();
     let initialiser = format!(
-        "        {{{name:?}, /*{dtype}*/ {}, example::{},\n         {{{}}}, {{{}}}, /*extent*/ {extent}, /*align*/ {align}, \
+        "        {{{name:?}, /*{declared}*/ {}, example::{},\n         {{{}}}, {{{}}}, /*extent*/ {extent}, /*align*/ {align}, \
          /*offset*/ {offset}, /*alias*/ {},\n         {{{data}, {}, {rule}, {{{plants}}}}}, /*specified*/ {specified}, {}}},\n",
         format_args!("{{'{}', {}, {}, {:#x}}}", dtype.kind(), dtype.size(), dtype.mantissa_bits(), dtype.poison(20)),
         tensor.role.name().to_uppercase(),
@@ -131,6 +148,7 @@ fn allowance(example: &Example, tensor: &Tensor) -> String {
     let (epsilon, least) = (tensor.dtype.epsilon(), tensor.dtype.least());
     let (rtol, atol, of_largest) = match tensor.tolerance {
         Tolerance::Exact => (0.0, 0.0, 0.0),
+        _ if tensor.dtype.is_code() => (0.0, 1.0, 0.0),
         Tolerance::Ulp(ulp) => (ulp as f64 * epsilon, ulp as f64 * least, 0.0),
         Tolerance::Near { rtol, atol } => (rtol, atol, 0.0),
         Tolerance::Rounding(compute) => {
@@ -142,12 +160,13 @@ fn allowance(example: &Example, tensor: &Tensor) -> String {
     format!("/*rtol, atol, of the largest*/ {rtol:e}, {atol:e}, {of_largest:e}")
 }
 
-fn launches(steps: &[Step]) -> Result<String> {
+fn launches(example: &Example, steps: &[Step]) -> Result<String> {
     let launch = |step: &Step| {
         let Step { callee, shared, .. } = step;
         let [grid, block] =
             [step.grid, step.block].map(|dims| join(dims.map(|dim| format!("example::dim({dim})")), ", "));
-        let arguments = join(step.arguments.iter().map(argument).collect::<Result<Vec<_>>>()?, ", ");
+        let arguments =
+            join(step.arguments.iter().map(|given| argument(example, given)).collect::<Result<Vec<_>>>()?, ", ");
         let opt_in =
             format!("    cudaFuncSetAttribute({callee}, cudaFuncAttributeMaxDynamicSharedMemorySize, {shared});\n");
         Ok(format!(
@@ -158,7 +177,7 @@ fn launches(steps: &[Step]) -> Result<String> {
     steps.iter().map(launch).collect()
 }
 
-fn argument(given: &Argument) -> Result<String> {
+fn argument(example: &Example, given: &Argument) -> Result<String> {
     Ok(match given {
         Argument::Scalar(Value::List(members), _) => {
             let is_float = members.iter().any(|member| matches!(member, Value::Float(_)));
@@ -169,11 +188,18 @@ fn argument(given: &Argument) -> Result<String> {
         Argument::Scalar(value, Some(dtype)) => format!("example::value(({}){})", dtype.cpp(), number(value)?),
         Argument::Scalar(value, None) => format!("example::value({})", number(value)?),
         Argument::Tensor(position, 0) => format!("example_memory.at({position})"),
-        Argument::Tensor(position, skip) => format!("example_memory.at({position}, {skip})"),
+        Argument::Tensor(position, skip) => {
+            let Tensor { declared, dtype, .. } = example.tensors[*position];
+            let skip = if dtype.is_packed() { skip / 2 } else { skip * (declared.size() / dtype.size()) as i64 };
+            format!("example_memory.at({position}, {skip})")
+        }
         Argument::Tensors(members) => format!("example_memory.list({}, {})", members.start, members.end),
         Argument::Null | Argument::Stream => "example::Address{nullptr}".to_owned(),
         Argument::Fields(fields) => {
-            format!("example::fields({})", join(fields.iter().map(argument).collect::<Result<Vec<_>>>()?, ", "))
+            format!(
+                "example::fields({})",
+                join(fields.iter().map(|given| argument(example, given)).collect::<Result<Vec<_>>>()?, ", ")
+            )
         }
     })
 }

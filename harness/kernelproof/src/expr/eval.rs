@@ -54,7 +54,12 @@ pub struct Scope<'a> {
     pub tensors: Option<&'a dyn Tensors>,
     /// The coordinates that `i[d]` reads.
     pub index: &'a [u64],
+    /// The counters of the enclosing `any` and `for`, outermost first.
+    pub counters: &'a [i64],
 }
+
+/// One `any` tries at most so many values.
+const MAX_ANY: i64 = 1 << 20;
 
 fn overflow() -> Invalid {
     Invalid::Outside("the result does not fit in 64 bits".into())
@@ -62,7 +67,7 @@ fn overflow() -> Invalid {
 
 impl<'a> Scope<'a> {
     pub fn new(vars: &'a Vars, device: &'a DeviceInfo) -> Scope<'a> {
-        Scope { vars, device, member: None, tensors: None, index: &[] }
+        Scope { vars, device, member: None, tensors: None, index: &[], counters: &[] }
     }
 
     pub fn value(&self, formula: &Formula) -> Result<Value, Invalid> {
@@ -116,9 +121,23 @@ impl<'a> Scope<'a> {
                 self.eval(if self.eval(condition)?.truth()? { then } else { otherwise })?
             }
             Expr::Call(function, arguments) => self.call(*function, arguments)?,
+            Expr::Counter(depth) => Value::Int(self.counters[self.counters.len() - 1 - depth]),
+            Expr::Any(count, condition) => {
+                let (count, mut counters) = (int(count)?, [self.counters, &[0]].concat());
+                if count > MAX_ANY {
+                    return Err(Invalid::Outside(format!("`any` tries at most {MAX_ANY} values")));
+                }
+                for counter in 0..count {
+                    counters[self.counters.len()] = counter;
+                    if (Scope { counters: &counters, ..*self }).eval(condition)?.truth()? {
+                        return Ok(Value::Bool(true));
+                    }
+                }
+                Value::Bool(false)
+            }
             Expr::Cast(operand, dtype) => cast(self.eval(operand)?.number()?, *dtype),
             Expr::Tensor(name) => Err(format!("`{name}` is a tensor, not a number"))?,
-            Expr::Fields(_) => Err("a tuple can only be a launch's parameter".to_owned())?,
+            Expr::Fields(..) => Err("a tuple can only be a launch's parameter".to_owned())?,
         })
     }
 

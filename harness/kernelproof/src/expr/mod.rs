@@ -33,9 +33,13 @@ pub enum Expr {
     Binary(Operator, Box<Expr>, Box<Expr>),
     If(Box<Expr>, Box<Expr>, Box<Expr>),
     Call(Function, Vec<Expr>),
+    /// `any(b, count, condition)`: whether the condition holds for some `b` below `count`.
+    Any(Box<Expr>, Box<Expr>),
+    /// The counter of an enclosing `any` or `for`. The innermost is 0.
+    Counter(usize),
     Cast(Box<Expr>, DType),
-    /// A struct or array passed by value.
-    Fields(Vec<Expr>),
+    /// A tuple, or with the flag an array, as a parameter of a launch.
+    Fields(Vec<Expr>, bool),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,13 +90,13 @@ impl Expr {
     pub fn walk<'a>(&'a self, visit: &mut dyn FnMut(&'a Expr)) {
         visit(self);
         match self {
-            Expr::Literal(_) | Expr::Var(_) | Expr::Tensor(_) | Expr::Device(_) => {}
+            Expr::Literal(_) | Expr::Var(_) | Expr::Tensor(_) | Expr::Device(_) | Expr::Counter(_) => {}
             Expr::Coordinate(a) | Expr::Member(_, a) | Expr::Negate(a) | Expr::Not(a) | Expr::Cast(a, _) => {
                 a.walk(visit)
             }
-            Expr::Binary(_, a, b) => [a, b].into_iter().for_each(|part| part.walk(visit)),
+            Expr::Binary(_, a, b) | Expr::Any(a, b) => [a, b].into_iter().for_each(|part| part.walk(visit)),
             Expr::If(a, b, c) => [a, b, c].into_iter().for_each(|part| part.walk(visit)),
-            Expr::Element(_, parts) | Expr::Measure(_, _, parts) | Expr::Call(_, parts) | Expr::Fields(parts) => {
+            Expr::Element(_, parts) | Expr::Measure(_, _, parts) | Expr::Call(_, parts) | Expr::Fields(parts, _) => {
                 parts.iter().for_each(|part| part.walk(visit))
             }
         }
@@ -108,6 +112,17 @@ impl Expr {
     /// The names of the variables that the expression reads.
     pub fn vars(&self) -> Vec<&str> {
         self.collect(|part| if let Expr::Var(name) | Expr::Member(name, _) = part { Some(&**name) } else { None })
+    }
+
+    pub fn measures_tensors(&self) -> bool {
+        !self.collect(|part| matches!(part, Expr::Measure(..)).then_some(())).is_empty()
+    }
+
+    /// How many of the leading coordinates `i[d]` its value may depend on.
+    pub fn coordinates_read(&self) -> usize {
+        let count = |dim: &Expr| if let Expr::Literal(Value::Int(dim)) = dim { *dim as usize + 1 } else { usize::MAX };
+        let counts = self.collect(|part| if let Expr::Coordinate(dim) = part { Some(count(dim)) } else { None });
+        counts.into_iter().max().unwrap_or(0)
     }
 
     pub fn int_literals(&self) -> Vec<i64> {

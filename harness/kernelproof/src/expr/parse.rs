@@ -42,6 +42,8 @@ pub struct Names {
     pub tensors: Vec<String>,
     /// Whether `i[d]` and the elements of tensors may be read.
     pub elements: bool,
+    /// The counters of the enclosing `any` and `for`, outermost first.
+    pub counters: Vec<String>,
 }
 
 pub enum Parsed {
@@ -122,10 +124,13 @@ impl Names {
                 let name = path.path.get_ident().map(unescaped).ok_or(UNSUPPORTED)?;
                 let unknown_dtype = || unknown("dtype", &name, DType::all().map(DType::name));
                 let dtype = DType::named(&name).ok_or_else(unknown_dtype)?;
+                if dtype.part().is_some() {
+                    return Err("a complex number is a tuple, as in `(re as f32, im as f32)`".into());
+                }
                 Expr::Cast(boxed(&cast.expr)?, dtype)
             }
-            syn::Expr::Tuple(tuple) => Expr::Fields(self.lower_all(&tuple.elems)?),
-            syn::Expr::Array(array) => Expr::Fields(self.lower_all(&array.elems)?),
+            syn::Expr::Tuple(tuple) => Expr::Fields(self.lower_all(&tuple.elems)?, false),
+            syn::Expr::Array(array) => Expr::Fields(self.lower_all(&array.elems)?, true),
             _ => return Err(UNSUPPORTED.into()),
         })
     }
@@ -135,7 +140,9 @@ impl Names {
     }
 
     fn resolve_name(&self, name: String) -> Result<Expr, String> {
-        if self.vars.contains(&name) {
+        if let Some(depth) = self.counters.iter().rev().position(|counter| *counter == name) {
+            Ok(Expr::Counter(depth))
+        } else if self.vars.contains(&name) {
             Ok(Expr::Var(name))
         } else if self.tensors.contains(&name) {
             Ok(Expr::Tensor(name))
@@ -157,8 +164,15 @@ impl Names {
 
     fn lower_call(&self, call: &syn::ExprCall) -> Result<Expr, String> {
         let name = name_of(&call.func).ok_or(UNSUPPORTED)?;
+        if name == "any" {
+            let usage = "`any` takes a name, a count and a condition, as in `any(b, batch, rows[b] == i[0])`";
+            let [counter, count, condition] = Vec::from_iter(&call.args)[..] else { return Err(usage.into()) };
+            let mut inner = self.clone();
+            inner.counters.push(name_of(counter).ok_or(usage)?);
+            return Ok(Expr::Any(Box::new(self.lower(count)?), Box::new(inner.lower(condition)?)));
+        }
         let (_, function, arity) = (FUNCTIONS.into_iter().find(|row| row.0 == name))
-            .ok_or_else(|| unknown("function", &name, FUNCTIONS.map(|row| row.0)))?;
+            .ok_or_else(|| unknown("function", &name, FUNCTIONS.map(|row| row.0).into_iter().chain(["any"])))?;
         if !arity.contains(&call.args.len()) {
             return Err(format!("`{name}` does not take {}", count(call.args.len(), "argument")));
         }

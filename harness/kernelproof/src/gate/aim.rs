@@ -22,7 +22,7 @@ pub fn literals(case: &Case) -> Vec<i64> {
     let vars = case.vars.iter().flat_map(|var| var.formulas().into_iter().chain(&var.assumptions));
     let launches = case.launch.launches().iter();
     let launches = launches.flat_map(|launch| launch.geometry().chain(&launch.condition).chain(&launch.call.params));
-    let call = case.launch.call().into_iter().flat_map(|call| &call.params);
+    let call = case.launch.calls().iter().flat_map(|call| &call.params);
     vars.chain(launches).chain(call).chain(&case.refuse).flat_map(|formula| formula.expr.int_literals()).collect()
 }
 

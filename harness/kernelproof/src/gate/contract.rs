@@ -48,7 +48,7 @@ pub fn compare(old: &Case, new: &Case, device: &DeviceInfo, review: &mut Review)
 }
 
 fn assumptions(case: &Case) -> impl Iterator<Item = &Formula> {
-    case.assumptions.iter().chain(case.vars.iter().flat_map(|var| &var.assumptions))
+    case.assumptions.iter().chain(&case.layout_assumptions).chain(case.vars.iter().flat_map(|var| &var.assumptions))
 }
 
 /// Returns text that is equal for two formulas that differ only in spacing and place.
@@ -132,11 +132,17 @@ fn describe_values(tensor: &Tensor) -> String {
         let kind = format!("{:?}", domain.kind).to_lowercase();
         match domain.kind {
             ValueKind::Range => format!("{low}..={high}"),
-            ValueKind::Coords | ValueKind::Sorted | ValueKind::Offsets => format!("{kind} in {low}..={high}"),
+            ValueKind::Coords | ValueKind::Sorted | ValueKind::Offsets | ValueKind::Distinct => {
+                format!("{kind} in {low}..={high}")
+            }
             _ => kind,
         }
     };
-    let all = [&tensor.elements].into_iter().chain(&tensor.regions).map(|elements| describe(&elements.domain));
+    let with_outliers = |domain: &Domain| {
+        let outliers = domain.outliers().into_iter().filter(|_| !domain.has_non_finite());
+        outliers.fold(describe(domain), |text, outlier| format!("{text} or {outlier}"))
+    };
+    let all = [&tensor.elements].into_iter().chain(&tensor.regions).map(|elements| with_outliers(&elements.domain));
     Vec::from_iter(all).join(" or, by region, ")
 }
 
@@ -186,6 +192,10 @@ fn compare_declarations(old: &Case, new: &Case, review: &mut Review) {
     for tool in new.skip_sanitizers.keys().filter(|tool| !old.skip_sanitizers.contains_key(*tool)) {
         review.raise(Concern::Narrowed, format!("it now skips {tool}"));
     }
+    let known = Vec::from_iter(old.layout_assumptions.iter().map(canonical));
+    for added in new.layout_assumptions.iter().filter(|formula| !known.contains(&canonical(formula))) {
+        review.raise(Concern::Narrowed, format!("{}: it has a new assumption about layouts", added.place));
+    }
     for waiver in &new.waivers {
         if !old.waivers.iter().any(|known| (known.kind, &known.location) == (waiver.kind, &waiver.location)) {
             review.raise(Concern::Narrowed, format!("it now waives {waiver}"));
@@ -194,6 +204,7 @@ fn compare_declarations(old: &Case, new: &Case, review: &mut Review) {
     let lost = [
         (old.reference.is_some() && new.reference.is_none(), "its `reference` is gone"),
         (is_its_own_reference(new) && !is_its_own_reference(old), "its `reference` is now the kernel under test"),
+        (old.check.is_some() && new.check.is_none(), "its `check` is gone"),
         (old.gradient.is_some() && new.gradient.is_none(), "its `gradient` check is gone"),
         (old.refuse.is_some() && new.refuse.is_none(), "its `refuse` is gone"),
         (old.expect.is_none() && new.expect.is_some(), "it now has `expect`, and so passes by failing"),

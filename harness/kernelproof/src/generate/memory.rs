@@ -36,7 +36,7 @@ pub fn randomize(example: &Example, recipe: &mut Recipe, rng: &mut Rng) {
 
 /// Returns a layout other than the contiguous one, unless the tensor is a scalar.
 fn random_layout(tensor: &Tensor, rng: &mut Rng) -> Layout {
-    let rank = tensor.shape.len();
+    let rank = tensor.declared_dims().0.len();
     let mut layout = Layout::default();
     while rank > 0 && layout == Layout::default() {
         let dim = rng.below(rank as u64) as usize;

@@ -34,6 +34,9 @@ const MAX_REFUSED_STARTS: usize = 64;
 /// After this many illegal choices in a row, the case is taken to allow nothing.
 const MAX_DISCARDS: usize = 300;
 
+/// So many layouts are tried for an example, before it stays contiguous.
+const MAX_LAYOUTS: usize = 16;
+
 /// Roughly how much work an example is, in elements.
 pub fn cost(example: &Example) -> u64 {
     example.size().saturating_add(example.threads() / 8).saturating_add(8 * example.tensors.len() as u64)
@@ -95,7 +98,8 @@ impl<'c> Generator<'c> {
             if let (0 | 2, Some(hazard)) = (turn, generator.size_hazards.get(generator.size_hazards_tried)) {
                 generator.size_hazards_tried += 1;
                 let example = sizes.at_hazard(hazard, rng, constants, generator.ceiling)?;
-                return generator.with_values(example, None, false);
+                let crowded = hazard.is_crowded.then_some(ValueHazard::Fill { arg: None, rank: 1 });
+                return generator.with_values(example, crowded, false);
             }
             if let (1 | 3, Some(_)) = (turn, generator.value_hazards.front()) {
                 let target = *rng.pick(&[64, 200, 600]);
@@ -155,6 +159,7 @@ impl<'c> Generator<'c> {
             }
             let mut recipe = example.recipe.clone();
             values::for_large(example, &mut recipe, &mut self.rng);
+            values::set_all_bits(example, &mut recipe, &self.constants);
             if let Ok(filled) = Example::with_vars(self.case, self.device, &recipe, example.vars.clone()) {
                 *example = filled;
             }
@@ -193,12 +198,20 @@ impl<'c> Generator<'c> {
             None if at_random => values::randomize(&bare, &mut recipe, &mut self.rng, &self.constants),
             None => {}
         }
-        memory::randomize(&bare, &mut recipe, &mut self.rng);
-        if recipe.tensors.is_empty() {
-            Ok(bare)
-        } else {
-            Example::with_vars(self.case, self.device, &recipe, bare.vars)
+        values::set_all_bits(&bare, &mut recipe, &self.constants);
+        // The case's assumptions may rule out most layouts, and the values are worth keeping.
+        for _ in 0..if self.case.layout_assumptions.is_empty() { 1 } else { MAX_LAYOUTS } {
+            let mut placed = recipe.clone();
+            memory::randomize(&bare, &mut placed, &mut self.rng);
+            if placed.tensors.is_empty() {
+                return Ok(bare);
+            }
+            match Example::with_vars(self.case, self.device, &placed, bare.vars.clone()) {
+                Err(Invalid::Outside(_)) if !self.case.layout_assumptions.is_empty() => {}
+                other => return other,
+            }
         }
+        Example::with_vars(self.case, self.device, &recipe, bare.vars)
     }
 
     /// A kept example with one variable chosen again, or with other values.

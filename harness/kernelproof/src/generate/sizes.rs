@@ -18,6 +18,8 @@ pub struct SizeHazard {
     /// `None` gives the value to every size at once.
     var: Option<String>,
     value: i64,
+    /// Whether the inputs' values crowd together too, so that all of them fall into one bin, bucket or expert.
+    pub is_crowded: bool,
 }
 
 /// The sizes of a case, which are the integer ranges that its shapes, lists and grids depend on.
@@ -55,11 +57,14 @@ impl<'c> Sizes<'c> {
         let edges = EDGE_SIZES[..4].iter().chain(&constants.ints).chain(&EDGE_SIZES[4..]);
         let mut values = indexmap::IndexSet::from([0, 1]);
         values.extend(edges.flat_map(|edge| [edge + 1, edge - 1, *edge]));
-        let mut hazards: Vec<_> = [1, 0].map(|value| SizeHazard { var: None, value }).into();
+        let mut hazards: Vec<_> = [1, 0].map(|value| SizeHazard { var: None, value, is_crowded: false }).into();
         let mut names = self.names.clone();
         rng.shuffle(&mut names);
-        for value in values {
-            hazards.extend(names.iter().map(|name| SizeHazard { var: Some((*name).to_owned()), value }));
+        let mut values = Vec::from_iter(values.into_iter().map(|value| (value, false)));
+        // These overfill an array that has room for the usual share of the elements. They come after the first edges.
+        values.splice(8..8, constants.capacities.iter().map(|capacity| (4 * capacity + 1, true)));
+        for (value, is_crowded) in values {
+            hazards.extend(names.iter().map(|name| SizeHazard { var: Some((*name).to_owned()), value, is_crowded }));
         }
         hazards
     }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::Constants;
 use super::rng::Rng;
+use crate::base::dtype::DType;
 use crate::base::number::Number;
 use crate::case::recipe::{Fill, Positions, Recipe, TensorRecipe};
 use crate::case::{Case, Values};
@@ -32,9 +33,7 @@ fn special_values(domain: &Domain, constants: &Constants) -> Vec<Number> {
     let dtype = domain.dtype;
     let both_signs = |values: &[f64]| Vec::from_iter(values.iter().flat_map(|x| [*x, -x]).map(Number::Float));
     let mut all = if domain.kind == ValueKind::Flow { both_signs(&FLOAT_EDGES[..2]) } else { Vec::new() };
-    if domain.has_non_finite() {
-        all.extend([f64::NAN, f64::INFINITY, f64::NEG_INFINITY].map(Number::Float));
-    }
+    all.extend(domain.outliers());
     all.extend([domain.high, domain.low, Number::Int(0)]);
     if dtype.is_float() {
         all.extend(both_signs(&FLOAT_EDGES[..5]));
@@ -91,7 +90,10 @@ pub enum ValueHazard {
 /// Lists the hazards of every input, the likeliest to find a bug first.
 pub fn hazards(case: &Case) -> VecDeque<ValueHazard> {
     let values = |arg: usize| &case.args[arg].values;
-    let can_vary = |&arg: &usize| case.args[arg].role.is_input() && !matches!(values(arg), Values::Constant(_));
+    let can_vary = |&arg: &usize| {
+        case.args[arg].role.is_input()
+            && (!matches!(values(arg), Values::Constant(_)) || case.args[arg].sentinel.is_some())
+    };
     let inputs: Vec<usize> = (0..case.args.len()).filter(can_vary).collect();
     let mut hazards = VecDeque::new();
     if inputs.is_empty() {
@@ -205,7 +207,24 @@ pub fn for_large(example: &Example, recipe: &mut Recipe, rng: &mut Rng) {
             recipe.tensor(&tensor.name).plant.insert(Positions::one(tensor.len - 1), domain.nearest(Number::Int(4)));
         } else if !domain.dtype.is_float() && domain.kind == ValueKind::Range {
             let plant = &mut recipe.tensor(&tensor.name).plant;
-            plant.extend([(Positions::one(0), domain.low), (Positions::one(tensor.len - 1), domain.high)]);
+            // A kernel may read only the start of a table, so the highest index is there too.
+            let ends = [(1 % tensor.len, domain.low), (0, domain.high), (tensor.len - 1, domain.high)];
+            plant.extend(ends.map(|(index, value)| (Positions::one(index), value)));
+        }
+    }
+    let is_table =
+        |tensor: &&Tensor| matches!(tensor.elements.domain.kind, ValueKind::Permutation | ValueKind::Distinct);
+    let is_huge = example.tensors.iter().any(|tensor| tensor.bytes() >= 1 << 31);
+    for table in example.tensors.iter().filter(is_table).filter(|_| is_huge) {
+        recipe.tensor(&table.name).fill = Some(Fill::Descending);
+    }
+}
+
+/// Sets every bit of the integer inputs that the kernel takes apart, unless they were given another fill.
+pub fn set_all_bits(example: &Example, recipe: &mut Recipe, constants: &Constants) {
+    for tensor in example.tensors.iter().filter(|tensor| constants.bit_field_args.contains(&tensor.arg)) {
+        if tensor.role.is_input() && !tensor.dtype.is_float() && tensor.dtype != DType::Bool {
+            recipe.tensor(&tensor.name).fill.get_or_insert(Fill::Bits);
         }
     }
 }

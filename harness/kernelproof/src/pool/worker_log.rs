@@ -6,6 +6,7 @@ use super::output::{last_lines, last_words};
 use super::process::Silence;
 use super::sanitizer;
 use crate::base::finding::{Finding, Kind};
+use crate::compile::demangle;
 use crate::worker::protocol::{Environment, LAUNCH_MARK, Outcome, REFERENCE_MARK, Stop};
 use crate::worker::support_unit;
 
@@ -35,6 +36,14 @@ impl Phases {
 /// The outcome of the example that a worker never answered for.
 pub fn of_silence(silence: Silence, output: &str, has_host_code: bool) -> Outcome {
     let in_reference = Phases::of(output).ended_in_reference;
+    // These are the dynamic loader's last words, when a function that was left undefined is reached.
+    let undefined =
+        output.rsplit_once(": undefined symbol: ").filter(|(before, _)| before.contains("symbol lookup error"));
+    if let Some(symbol) = undefined.and_then(|(_, rest)| rest.split([',', '\n']).next()) {
+        let advice = "name the file or the library that has it among the `options`";
+        let name = demangle(symbol).map_or(symbol.to_owned(), |function| function.name);
+        return Outcome::ruined_by(Stop::Error(format!("`{name}` was called, but is not defined; {advice}")));
+    }
     match silence {
         Silence::OutOfTime if in_reference && output.matches(REFERENCE_MARK).count() == 1 => {
             Outcome::ruined_by(Stop::ReferenceNeverEnded)

@@ -29,7 +29,8 @@ pub struct Side<'a> {
 pub fn run(setup: TaskSetup, example: &Example, baseline: &Baseline, outcome: &mut Outcome) -> Result<(), Stop> {
     let old_case = Case::from_origin(baseline.case.clone()).map_err(|error| Stop::Error(format!("{error:#}")))?;
     // An oracle runs the launcher of a case that has no reference.
-    let [new_case, old_case] = [example.case.clone(), old_case].map(|case| Case { reference: None, ..case });
+    let [new_case, old_case] =
+        [example.case.clone(), old_case].map(|case| Case { reference: None, check: None, ..case });
     let mut new = Example::new(&new_case, example.device, &example.recipe)?;
     let mut old = new.pair_with(&old_case)?;
     if example.case.reference.is_some() {
@@ -59,7 +60,9 @@ fn compare(old: Side, new: Side, original: &Example, outcome: &mut Outcome) -> R
     // Attempt 2 has the poison that a reference gets, so an element that neither kernel writes is the same in both.
     let outputs = ExampleRun { setup: new.setup, example: new.example, outcome }.attempt(2)?.whole_outputs();
     let Some(mut outputs) = outputs else { return Ok(None) };
-    let oracle = Oracle::new(old.setup, old.example, &whole);
+    // Either kernel's rounding may set the two apart.
+    let oracle =
+        Oracle::new(old.setup, old.example, &whole).with_arithmetic_of(&Oracle::new(new.setup, new.example, &whole));
     let mut expected = oracle.run(None)?;
     outcome.instructions += oracle.instructions.take();
     let old_position = |new_position: usize| old.example.named(&new.example.tensors[new_position].name);
@@ -100,7 +103,7 @@ fn compare(old: Side, new: Side, original: &Example, outcome: &mut Outcome) -> R
                 bits.map(|bits| tensor.dtype.shortest(tensor.dtype.decode(bits[0])))
             });
             let message = format!("{} is {}, but the old kernel has {}", tensor.element_name(index), got?, want?);
-            let stored_at = output.address + tensor.position(index) * tensor.dtype.size() as u64;
+            let stored_at = output.address + tensor.dtype.offset(tensor.position(index));
             outcome.findings.push(Finding {
                 details: vec![
                     check::extent(tensor, &indices, false),

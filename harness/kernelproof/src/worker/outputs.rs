@@ -24,11 +24,11 @@ impl<'a> ExampleRun<'a, '_> {
             check::check_gradient(example, gradient, setup.registry, self.outcome)?;
         }
         if options.signals {
-            let signal = |output| check::signal(setup.machine, example, &whole, output);
+            let signal = |output| check::signal(&oracle, output);
             self.outcome.signals = outputs.iter().take(64).map(signal).collect::<Result<_, _>>()?;
         }
         // A snapshot's allowances come from the whole reference, so an example that is checked in windows has none.
-        if options.summary && self.has_whole_reference() {
+        if options.summary && self.has_whole_reference() && setup.machine.synchronize().is_ok() {
             self.outcome.summary = summary::summarise(&oracle, &outputs, options.allowances)?;
             self.outcome.checks.push(Check::Snapshot);
         }
@@ -55,6 +55,10 @@ impl<'a> ExampleRun<'a, '_> {
     fn check_values(&mut self, oracle: &Oracle<'_>, outputs: &mut [Written<'a>]) -> Result<(), Stop> {
         let (example, options) = (self.example, self.setup.task.options);
         let compares_whole = example.case.reference.is_some() && self.has_whole_reference();
+        // It comes first, so that it sees unspecified elements as the launcher left them.
+        if self.run_check(outputs)? {
+            return Ok(());
+        }
         let mut unspecified = check::unspecified(example, outputs)?;
         let mut expected = if compares_whole { oracle.run(None)? } else { Vec::new() };
         for (expected, unspecified) in expected.iter_mut().zip(&mut unspecified) {
@@ -99,6 +103,28 @@ impl<'a> ExampleRun<'a, '_> {
             self.compare_runs(outputs, &again);
         }
         Ok(())
+    }
+
+    /// Returns whether the case's `check` rejects the outputs.
+    fn run_check(&mut self, outputs: &[Written]) -> Result<bool, Stop> {
+        let Some(check) = &self.example.case.check else { return Ok(false) };
+        if Scale::of(self.example, true) != Scale::Host
+            || outputs.iter().any(|output| matches!(output.data, Data::Device(_)))
+        {
+            let state = Cause::TooLarge.because("their outputs stay on the device");
+            self.skip(&[Check::Predicate], Some("the check of the largest examples"), state);
+            return Ok(false);
+        }
+        if !check.is_on_host() && self.example.check.is_empty() {
+            let state = Cause::NoSuitableExample.because("its `if` or `for` leaves it no launch");
+            self.skip(&[Check::Predicate], Some("the check of some examples"), state);
+            return Ok(false);
+        }
+        let rejection = check::judge(self.setup, self.example, check, outputs)?;
+        self.outcome.checks.push(Check::Predicate);
+        let is_rejected = rejection.is_some();
+        self.outcome.findings.extend(rejection);
+        Ok(is_rejected)
     }
 
     fn compare(&mut self, oracle: &Oracle, pairs: &[(&Written, &Expected)]) -> Result<(), Stop> {
@@ -197,7 +223,7 @@ impl<'a> ExampleRun<'a, '_> {
             let (dtype, index) = (tensor.dtype, byte / tensor.dtype.size());
             let [one, other] = [one, other].map(|bytes| dtype.shortest(dtype.decode(dtype.read(bytes, index))));
             let message = format!("{} is {one} in one run and {other} in the next", tensor.element_name(index as u64));
-            let address = second.address + tensor.position(index as u64) * dtype.size() as u64;
+            let address = second.address + dtype.offset(tensor.position(index as u64));
             let site = self.setup.machine.last_store(address).unwrap_or_default();
             self.outcome.findings.push(Finding { site, ..Finding::new(Kind::Nondeterministic, message) });
             break;

@@ -71,7 +71,9 @@ impl Environment {
     pub fn checks(&self) -> Vec<Check> {
         let mut checks = self.launch_checks();
         checks.extend(self.is_virtual().then_some(Check::Leaks));
-        checks.extend([Check::Inputs, Check::Unwritten, Check::Reference].iter().filter(|_| self.sees_values()));
+        checks.extend(
+            [Check::Inputs, Check::Unwritten, Check::Reference, Check::Predicate].iter().filter(|_| self.sees_values()),
+        );
         checks
     }
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::common::{Project, Ran, SAXPY_CU, SAXPY_YAML};
 
 /// Runs a case of `kernel.cu` with `BUG` defined as 0, which must pass, and as 1, which must not.
-fn twins(cu: &str, yaml: &str) -> Ran {
+pub fn twins(cu: &str, yaml: &str) -> Ran {
     let yaml = format!("source: kernel.cu\ndefines: {{BUG: BUG}}\nvars:\n  BUG: [0, 1]\n{yaml}");
     let project = Project::new(&[("kernel.cu", cu), ("case.yaml", &yaml)]);
     project.run("--examples 60 --set BUG=0").exits(0);
@@ -165,4 +165,60 @@ fn an_assumption_about_the_device_skips_the_others() {
         [0, 1].map(|device| ran.report["results"][device]["status"].clone()),
         [json!("skipped"), json!("passed")]
     );
+}
+
+#[test]
+fn a_formula_derives_lengths_from_offsets() {
+    let cu = "__global__ void ends(const int* start, const int* len, int* end) {
+        end[blockIdx.x] = start[blockIdx.x] + max(len[blockIdx.x], BUG);
+    }
+    __global__ void plain(const int* start, int* end) { end[blockIdx.x] = start[blockIdx.x + 1]; }";
+    let yaml = "  n: 1..=8
+args:
+  start: {dtype: i32, shape: [n + 1], values: {offsets: 40}}
+  len: {dtype: i32, shape: [n], values: {formula: 'start[i[0] + 1] - start[i[0]]'}}
+  end: {dtype: i32, shape: [n], role: out}
+launch: ends<<<n, 1>>>(start, len, end)
+reference: plain<<<n, 1>>>(start, end)";
+    assert_eq!(twins(cu, yaml).finding()["kind"], "mismatch");
+}
+
+#[test]
+fn a_repeated_launch_sees_its_counter_and_the_earlier_steps() {
+    let cu = "__global__ void add(int* total, int step) { *total += BUG && step == 3 ? 0 : step; }
+    __global__ void plain(int* total, int steps) { *total += steps * (steps + 1) / 2; }";
+    let yaml = "  steps: 1..=9
+args: {total: {dtype: i32, shape: [1], role: inout}}
+launch: {for: step in 1..=steps, run: 'add<<<1, 1>>>(total, step)'}
+reference: plain<<<1, 1>>>(total, steps)";
+    assert_eq!(twins(cu, yaml).finding()["vars"]["steps"], 3);
+}
+
+#[test]
+fn mistakes_in_lists_checks_and_sentinels_are_named() {
+    let run = |x: &str, rest: &str| {
+        let yaml = format!("source: k.cu\nargs: {{x: {{shape: [4], {x}}}}}\n{rest}");
+        Project::new(&[("k.cu", "__global__ void k(void* x) {}"), ("k.yaml", &yaml)]).run("").exits(2).says("k.yaml")
+    };
+    let launch = "launch: k<<<1, 1>>>(x)";
+    run("dtype: i32, values: sorted, sentinel: -1", launch).says("cannot have a sentinel");
+    run("dtype: u8, values: {formula: 300}", launch).says("u8 cannot hold 300");
+    run("dtype: u4, layout: any", launch).says("is contiguous");
+    run("dtype: i32", "launch: ['k<<<1, 1>>>(x)', {cpp: f()}]").says("either launches or calls");
+    run("dtype: i32", "launch: {cpu: f(x)}").says("`cpu` is for a `reference` or a `check`");
+    run("dtype: i32", "launch: {for: 4, run: 'k<<<1, 1>>>(x)'}").says("a name and a range");
+}
+
+#[test]
+fn neither_a_near_tie_nor_the_cases_tolerance_excuses_a_wrong_count() {
+    let cu = "template <int OR_EQUAL> __global__ void positives(const float* x, float* sum, int* count, int n) {
+        *sum = 0, *count = 1000;
+        for (int i = 0; i < n; ++i) *sum += x[i], *count += OR_EQUAL ? x[i] >= 0 : x[i] > 0;
+    }";
+    let yaml = "  n: 1..=8
+args: {x: {dtype: f32, shape: [n]}, sum: {dtype: f32, shape: [1], role: out}, count: {dtype: i32, shape: [1], role: out}}
+launch: positives<BUG><<<1, 1>>>(x, sum, count, n)
+reference: positives<0><<<1, 1>>>(x, sum, count, n)";
+    twins(cu, yaml).says("count[0] is 1001");
+    twins(cu, &format!("{yaml}\ntolerance: {{rtol: 0.01, atol: 0.01}}")).says("count[0] is 1001");
 }

@@ -194,3 +194,24 @@ reference: plain<<<1, 1>>>(x, y, n)";
     let ran = Project::new(&[("k.cu", source), ("k.yaml", case)]).run("--snapshots off --examples 6").exits(0);
     assert_eq!(ran.result()["unchecked"], serde_json::json!(["snapshots: --snapshots off"]));
 }
+
+#[test]
+fn a_setup_runs_once_a_check_runs_on_the_cpu_and_a_missing_function_is_named() {
+    let source = "int setups = 0;
+        void setup() { ++setups; }
+        int elsewhere();
+        __global__ void put(int* y, int value) { *y = value; }
+        void run(int* y, int n) { put<<<1, 1>>>(y, n < 9 ? n * setups : elsewhere()); }
+        int is_wrong(const int* y, int n) { return *y != n; }";
+    let case = "source: k.cu
+vars: {n: 1..=8}
+args: {y: {dtype: i32, shape: [1], role: out}}
+launch: [{cpp: setup(), once: true}, {cpp: 'run(y, n)'}]
+check: {cpu: 'is_wrong(y, n)'}";
+    let project = Project::new(&[("k.cu", source), ("k.yaml", case)]);
+    project.run("--examples 10").exits(0);
+    project.write("k.yaml", &case.replace(", once: true", ""));
+    project.run("--examples 10").exits(1).says("the check rejects the outputs");
+    project.write("k.yaml", &case.replace("1..=8", "9..=9"));
+    project.run("--examples 10").exits(2).says("elsewhere");
+}

@@ -1,7 +1,9 @@
 //! Each case under `tests/bugs` has a defect with `BUG=1`, and none with `BUG=0`. None says where to look.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
+use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::common::{Project, Ran, in_package};
@@ -16,11 +18,12 @@ fn run_all(arguments: &str) -> Ran {
     run_folder(&in_package("tests/bugs"), arguments)
 }
 
-/// Each folder under `tests/pairs` has the defects of one part of the virtual GPU. In its `expected.json`, `refused` marks
+/// Each folder under `tests/pairs` has the defects of one part of the product, as the cookbook does. In its `expected.json`, `refused` marks
 /// a defect that must stop the build, `says` gives words of its findings, and a case with no `kinds` has no defect.
 #[test]
 fn every_pair_is_caught_and_cleared() {
-    for folder in std::fs::read_dir(in_package("tests/pairs")).unwrap().map(|entry| entry.unwrap().path()) {
+    let folders = std::fs::read_dir(in_package("tests/pairs")).unwrap().map(|entry| entry.unwrap().path());
+    for folder in folders.chain([in_package("../../docs/cookbook")]) {
         let expected: Value = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
         run_folder(&folder, "--set BUG=0 --examples 40").exits(0);
         let ran = run_folder(&folder, "--set BUG=1");
@@ -62,6 +65,21 @@ fn every_defect_is_caught_as_its_kind_and_shrunk() {
     assert_eq!(first("narrow-counter")["vars"]["n"], 256);
     assert_eq!(first("list-first-dtype")["vars"]["count"], 2);
     assert!(first("in-place-rotation")["inputs"].to_string().contains("y is the same memory as x"));
+    pin_the_text_of_each_kind(&ran.text);
+}
+
+/// Snapshots the first finding of each kind, in the order of the cases' names.
+fn pin_the_text_of_each_kind(text: &str) {
+    let mut results = Vec::from_iter(text.split("FAIL ").skip(1));
+    results.sort_unstable();
+    let (mut by_kind, folder) = (BTreeMap::new(), Regex::new(r"[^ ]*bugs/").unwrap());
+    for result in results {
+        let mut lines = result.lines().skip(1);
+        let first = lines.next().unwrap();
+        let all = Vec::from_iter([first].into_iter().chain(lines.take_while(|line| line.starts_with("    "))));
+        by_kind.entry(first.split(':').next().unwrap()).or_insert(folder.replace_all(&all.join("\n"), "").into_owned());
+    }
+    insta::assert_snapshot!(Vec::from_iter(by_kind.into_values()).join("\n\n"));
 }
 
 #[test]

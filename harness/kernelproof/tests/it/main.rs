@@ -6,6 +6,7 @@ mod case_keys;
 mod common;
 mod cpp;
 mod drivers;
+mod dtypes;
 mod exec;
 mod files;
 mod first_steps;

@@ -248,3 +248,19 @@ exec python3 -c 'import json, sys; print(json.dumps({"executable": sys.executabl
     run("none").exits(0);
     run("short").exits(1).says("out-of-bounds").says("n=21\n");
 }
+
+#[test]
+fn a_check_judges_the_outputs_by_raising() {
+    let source = "__global__ void least(const int* x, int* at) { *at = x[1] < x[0]; }";
+    let case = "source: k.cu
+args: {x: {dtype: i32, shape: [2]}, at: {dtype: i32, shape: [1], role: out}}
+launch: least<<<1, 1>>>(x, at)
+check: {python: 'check.py:f(x, at)'}";
+    let check = "def f(x, at): assert x[at[0]] == x.min(), 'not the least'";
+    let project = with_packages(&[("k.cu", source), ("k.yaml", case), ("check.py", check)]);
+    project.run("--examples 20").exits(0).says("check");
+    project.write("k.cu", &source.replace("x[1] < x[0]", "x[1] > x[0]"));
+    project.run("--examples 20").exits(1).says("the check rejects the outputs").says("not the least");
+    project.write("check.py", "def f(x, at): return x[at[0]] == x.min()");
+    project.run("--examples 20").exits(2).says("it returns a bool");
+}

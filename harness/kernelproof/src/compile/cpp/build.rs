@@ -1,7 +1,6 @@
 //! One build of a launcher. nvcc hands its arguments to a shell, so the user's paths reach it as links with plain names.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -66,10 +65,12 @@ impl Build<'_> {
         let Some((flag, path)) = named.filter(|(_, path)| path.is_absolute()) else { return Ok((option.into(), None)) };
         let (end, parent) = (path.extension().unwrap_or_default().to_string_lossy(), path.parent().unwrap_or(path));
         match (flag, &*end) {
-            (INCLUDE | LIBRARY_FOLDER, _) => link(folder, name, path).map(|()| (format!("{flag}{name}"), Some(path))),
+            (INCLUDE | LIBRARY_FOLDER, _) => {
+                files::link(path, &folder.join(name)).map(|()| (format!("{flag}{name}"), Some(path)))
+            }
             (PRE_INCLUDE, _) | ("", "a" | "o") => {
                 let file = path.file_name().unwrap_or_default().display();
-                link(folder, name, parent).map(|()| (format!("{flag}{name}/{file}"), Some(parent)))
+                files::link(parent, &folder.join(name)).map(|()| (format!("{flag}{name}/{file}"), Some(parent)))
             }
             ("", "cu" | "cpp" | "cc" | "cxx" | "c") => {
                 let unit = format!("{name}.{end}");
@@ -82,9 +83,9 @@ impl Build<'_> {
 
     fn compile(&self, folder: &Path, trace: &mut Trace) -> Result<Program> {
         files::replace(&folder.join("kernelproof_unit.cu"), self.text()?)?;
-        link(folder, "libcudart.so", &self.nvcc.runtime)?;
+        files::link(&self.nvcc.runtime, &folder.join("libcudart.so"))?;
         let ours = "kernelproof_unit.cu -L. -lcudart -Xptxas -v -Xcompiler -fvisibility=hidden \
-                    -Xlinker --wrap=exit,--wrap=_exit,--wrap=abort,--wrap=__assert_fail";
+                    -Xlinker -z,lazy,--wrap=exit,--wrap=_exit,--wrap=abort,--wrap=__assert_fail";
         let (mut arguments, mut links) = (Vec::from_iter(ours.split_whitespace().map(str::to_owned)), Vec::new());
         for (position, option) in self.options.iter().enumerate() {
             let name = format!("option_{position}_path");
@@ -108,13 +109,4 @@ impl Build<'_> {
         let library = Some(Library { path, runtime: self.nvcc.runtime.clone(), is_relocatable, entries });
         Ok(Program { hash, image, ptx, library, log, ..Program::default() })
     }
-}
-
-/// A link that is right stays in place, because other runs follow it to name the user's files in their findings.
-fn link(folder: &Path, name: &str, target: &Path) -> Result<()> {
-    if fs::read_link(folder.join(name)).is_ok_and(|present| present == target) {
-        return Ok(());
-    }
-    let _ = fs::remove_file(folder.join(name));
-    symlink(target, folder.join(name)).with_context(|| format!("cannot write in {}", folder.display()))
 }

@@ -6,14 +6,14 @@
 mod build;
 mod nvcc;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Compiler, Defines, Program, Target};
+use super::{Compiler, Defines, Program, Target, libraries};
 use crate::base::flags;
 use crate::case::{Launcher, Source};
 use crate::example::Example;
@@ -39,12 +39,11 @@ pub struct Library {
 type Entries = BTreeMap<String, (bool, Arc<str>)>;
 
 fn entries(example: &Example) -> Entries {
-    let sides = [(Some(&example.case.launch), &example.launch), (example.case.reference.as_ref(), &example.reference)];
     let mut entries = Entries::new();
-    for (launcher, steps) in sides {
+    for (launcher, steps) in example.sides() {
         let is_kernel = match launcher {
-            Some(Launcher::Inline(_)) => true,
-            Some(Launcher::Cpp(_)) => false,
+            Launcher::Inline(_) => true,
+            Launcher::Cpp(_) => false,
             _ => continue,
         };
         entries.extend(steps.iter().map(|step| (step.callee.clone(), (is_kernel, step.place.clone()))));
@@ -114,14 +113,34 @@ impl Builds {
         self.foresee_devices([target.arch], !target.is_virtual);
         let oldest = self.archs.first().copied().unwrap_or(target.arch);
         let nvcc = self.nvcc.take().map_or_else(|| Nvcc::find(compiler, oldest, !self.has_real_gpu), Ok)?;
-        let options = self.options(source, options);
+        let mut options = self.options(source, options);
         let stops_early = flags::has(&options, &["-dc", "--device-c"]);
         ensure!(!stops_early, "{place}: with -dc nvcc links no launcher; give -rdc=true instead");
         let nvcc = self.nvcc.insert(nvcc);
-        let mut program = Build { nvcc, source, defines, options: &options, entries: wanted }.cached()?;
+        let is_of_wheels = Nvcc::is_of_wheels(&nvcc.root);
+        options.extend(is_of_wheels.then(|| format!("{}{}", flags::INCLUDE, libraries::header_folder().display())));
+        let mut tried = HashSet::new();
+        let mut build = |options: &[String]| loop {
+            match (Build { nvcc, source, defines: defines.clone(), options, entries: wanted.clone() }).cached() {
+                Err(error) if is_of_wheels && libraries::supply_headers(&error.to_string(), &mut tried)? => {}
+                built => return built,
+            }
+        };
+        let program = build(&options)?;
+        let codes = program.codes()?;
+        let unfit = target.refusal(&codes);
 
-        program.unfit = target.refusal(&program.codes()?);
-        Ok(program)
+        // The build that the user asked for decides whether the device is served. The virtual GPU needs its PTX too.
+        let has_ptx = |name: &String| {
+            let arch = name.trim_end_matches(char::is_alphabetic);
+            codes.iter().any(|code| code.ptx.is_some() && code.arch.0.to_string() == arch)
+        };
+        let targets = flags::targets(&options, &[target.arch]);
+        if target.is_virtual && unfit.is_none() && !targets.iter().all(has_ptx) {
+            options.extend(targets.iter().map(flags::keep_ptx));
+            return build(&options);
+        }
+        Ok(Program { unfit, ..program })
     }
 
     /// The user's flags, and a default for each that they leave out.

@@ -29,6 +29,11 @@ pub struct Unit {
     pub kernels: Vec<(String, Arc<str>)>,
 }
 
+/// NVRTC ran, and does not take the source or its options.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(String);
+
 pub fn build(toolkit: &Toolkit, unit: &Unit) -> Result<Program> {
     let kernels: Vec<_> = unit.kernels.iter().map(|(name, _)| name).collect();
     let request = (signature::TEMPLATES, headers::folder(), toolkit, &unit.path, &unit.text, &unit.options, kernels);
@@ -64,7 +69,8 @@ fn compile(toolkit: &Toolkit, unit: &Unit, trace: &mut Trace) -> Result<Program>
     let log = String::from_utf8_lossy(&program.fetch("ProgramLog")?).trim_end_matches('\0').trim().to_owned();
     if !compiled {
         let ours = log.find("__nv_name_map").filter(|start| *start > 0).map_or(log.as_str(), |start| &log[..start]);
-        bail!("cannot compile {} with NVRTC {}:\n{}", shown(&unit.path), toolkit.version, users_part(ours));
+        let (source, version) = (shown(&unit.path), &toolkit.version);
+        bail!(Refusal(format!("cannot compile {source} with NVRTC {version}:\n{}", users_part(ours))));
     }
     let mut kernels = IndexMap::new();
     for ((kernel, _), [symbol, types]) in unit.kernels.iter().zip(names.as_chunks().0) {

@@ -24,7 +24,7 @@ pub struct Bugs {
     ends_at_first_bug: bool,
     failures_in_stage: usize,
     /// Whether a waived fault has ended an example before its other checks.
-    pub(super) was_cut_short_by_waiver: bool,
+    pub was_cut_short_by_waiver: bool,
     /// An example of at least this cost is known to be slow without hanging.
     pub(super) slow_cost: Option<u64>,
 }

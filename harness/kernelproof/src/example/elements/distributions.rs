@@ -18,13 +18,30 @@ impl Elements {
             (Some(data), _) => data[index as usize],
             (None, ValueKind::Coords) => self.coords_element(index),
             (None, ValueKind::Sorted | ValueKind::Offsets) => self.sorted_element(index),
-            (None, ValueKind::Permutation) => self.permutation_element(index),
+            (None, ValueKind::Permutation) => self.permuted(index / self.row, index % self.row, self.row - 1),
+            (None, ValueKind::Distinct) => self.sentinel_at(index).unwrap_or_else(|| {
+                let (low, high) = (self.domain.low.int(), self.domain.high.int());
+                Number::Int(low + self.permuted(0, index, (high - low) as u64).int())
+            }),
             (None, _) => self.palette_value(mix(self.seed, index) % PALETTE),
         }
     }
 
+    /// The sentinel, if an element or a slot of the palette holds it. The seed decides how many do: often few or half,
+    /// sometimes none or nearly all.
+    #[inline(always)]
+    fn sentinel_at(&self, position: u64) -> Option<Number> {
+        let sentinel =
+            self.domain.sentinel.filter(|_| !matches!(self.fill, Fill::Zero | Fill::One | Fill::Descending))?;
+        (mix(self.seed.rotate_left(32), position) % 16 < [0, 1, 2, 4, 8, 8, 15, 16][self.seed as usize % 8])
+            .then_some(sentinel)
+    }
+
     #[inline(always)]
     pub(super) fn palette_value(&self, slot: u64) -> Number {
+        if let Some(sentinel) = self.sentinel_at(slot) {
+            return sentinel;
+        }
         let mut value = self.sample(self.fill, mix(!self.seed, slot));
         if (self.center, self.scale) != (0.0, 1.0) {
             value = Number::Float(self.center + self.scale * value.float());
@@ -51,10 +68,13 @@ impl Elements {
                 1 | 2 => f64::from((bell * 2.0) as i32) / 2.0,
                 _ => bell,
             },
-            Fill::Uniform if dtype.is_float() => {
+            Fill::Descending => return high,
+            Fill::Uniform | Fill::Bits if dtype.is_float() => {
                 low.float() * (1.0 - unit_float(hash)) + high.float() * unit_float(hash)
             }
-            Fill::Uniform => return Number::Int(low.int() + up_to(hash, (high.int() - low.int()) as u128) as i128),
+            Fill::Uniform | Fill::Bits => {
+                return Number::Int(low.int() + up_to(hash, (high.int() - low.int()) as u128) as i128);
+            }
             Fill::Spread => return self.spread(hash),
             Fill::Edges => {
                 let finite = [low, high, Number::Int(0), Number::Int(1), Number::Int(-1)];
@@ -106,7 +126,7 @@ impl Elements {
 
     /// Bisects the row, and gives each midpoint a level between those of its ends, so no element needs the others.
     fn sorted_element(&self, index: u64) -> Number {
-        let Domain { dtype, low, high, kind } = self.domain;
+        let Domain { dtype, low, high, kind, .. } = self.domain;
         let is_fractional = dtype.is_float() && kind == ValueKind::Sorted;
         let levels = if is_fractional { 1 << 24 } else { (high.int() - low.int()) as u128 };
         // Offsets start at `low` and end at `high`. For a sorted row, those two values lie just outside the row.
@@ -130,17 +150,19 @@ impl Elements {
         if is_fractional { fraction } else { Number::Int(low.int() + level as i128) }
     }
 
-    /// Cycle walking: applies a bijection on the next power of two until the result lands inside the row.
-    fn permutation_element(&self, index: u64) -> Number {
-        let mask = self.row.next_power_of_two() - 1;
-        let key = mix(self.seed, index / self.row);
-        let mut value = index % self.row;
+    /// Where permutation number `which` of `0..=last` takes `value`. This is cycle walking: it applies a bijection on the
+    /// next power of two until the result lands inside.
+    fn permuted(&self, which: u64, mut value: u64, last: u64) -> Number {
+        if self.fill == Fill::Descending {
+            return Number::Int((last - value).into());
+        }
+        let (mask, key) = (u64::MAX.checked_shr(last.leading_zeros()).unwrap_or(0), mix(self.seed, which));
         loop {
             for round in 0..3 {
                 value = value.wrapping_mul(mix(key, round) | 1).wrapping_add(mix(!key, round)) & mask;
                 value ^= value >> mask.count_ones().div_ceil(2).max(1);
             }
-            if value < self.row {
+            if value <= last {
                 return Number::Int(value.into());
             }
         }

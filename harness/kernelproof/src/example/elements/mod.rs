@@ -35,8 +35,10 @@ fn unit_float(hash: u64) -> f64 {
 /// A perturbation of float inputs, within their legal values, which shows how sensitive a reference is to rounding.
 #[derive(Clone, Copy, Debug)]
 pub enum Nudge {
-    /// Each element moves independently, by a relative amount of up to `by`.
-    Independent { seed: u64, by: f64 },
+    /// Each element moves independently, by a relative amount of up to `by`, or `wide_by` if it has 32 bits or more.
+    Independent { seed: u64, by: f64, wide_by: f64 },
+    /// Equal elements move together, by up to `by` times `scale` or their own magnitude, so only exact ties survive.
+    Shift { seed: u64, by: f64, scale: f64 },
     /// Equal elements move together, and values with few bits such as 0.5 stay, so ties and exact thresholds survive.
     KeepTies { seed: u64, by: f64 },
     /// Every element is replaced by a new ordinary value.
@@ -60,7 +62,10 @@ pub struct Elements {
 }
 
 impl Elements {
-    pub(super) fn new(domain: Domain, recipe: &TensorRecipe, seed: u64, len: u64, row: u64) -> Elements {
+    pub(super) fn new(mut domain: Domain, recipe: &TensorRecipe, seed: u64, len: u64, row: u64) -> Elements {
+        if recipe.fill == Some(Fill::Bits) && domain.kind == ValueKind::Normal && !domain.dtype.is_float() {
+            (domain.low, domain.high) = domain.dtype.bounds();
+        }
         let plants = recipe.plant.iter().map(|(at, value)| (at.0.start.min(len)..at.0.end.min(len), *value));
         Elements {
             domain,
@@ -148,7 +153,10 @@ impl Elements {
     /// Whether a [`Nudge`] moves these elements. Indices and sorted values never move.
     pub fn is_continuous(&self) -> bool {
         let domain = &self.domain;
-        domain.dtype.is_float() && domain.is_unordered() && domain.kind != ValueKind::Coords && !domain.is_constant()
+        domain.dtype.is_float()
+            && domain.is_unordered()
+            && domain.kind != ValueKind::Coords
+            && !domain.low.same(domain.high)
     }
 
     /// Clamps a value to the domain, rounds it to the dtype and applies the nudge.
@@ -170,9 +178,15 @@ impl Elements {
         };
         let value = match nudge {
             Nudge::Resample { seed } => self.sample(self.domain.ordinary_fill(), mix(self.seed ^ seed, index)).float(),
-            _ if !value.is_finite() => return bits,
-            Nudge::Independent { seed, by } => moved(mix(self.seed ^ seed, index), by),
-            Nudge::KeepTies { .. } if value.to_bits().trailing_zeros() >= 42 => return bits,
+            _ if !value.is_finite() || self.domain.sentinel.is_some_and(|own| own.float() == value) => return bits,
+            Nudge::Independent { seed, by, wide_by } => {
+                moved(mix(self.seed ^ seed, index), if dtype.size() < 4 { by } else { wide_by })
+            }
+            // A short value, such as 0 or 0.5, may lie exactly on a threshold, where no rounding is at work.
+            Nudge::KeepTies { .. } | Nudge::Shift { .. } if value.to_bits().trailing_zeros() >= 42 => return bits,
+            Nudge::Shift { seed, by, scale } => {
+                value + by * scale.max(value.abs()) * (2.0 * unit_float(mix(seed, value.to_bits())) - 1.0)
+            }
             Nudge::KeepTies { seed, by } => moved(mix(seed, value.abs().to_bits()), by),
         };
         dtype.encode(self.domain.nearest(Number::Float(value.clamp(low.float(), high.float()))))

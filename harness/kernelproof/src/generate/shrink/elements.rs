@@ -85,7 +85,9 @@ impl Shrinker<'_, '_> {
         if tensor.len <= MAX_LITERAL_ELEMENTS && tensor.regions.is_empty() {
             let data = Some((0..tensor.len).map(|index| tensor.elements.number(index)).collect());
             let (mut recipe, TensorRecipe { layout, offset, .. }) = (self.best.recipe.clone(), self.entry(name));
-            *recipe.tensor(name) = TensorRecipe { data, layout, offset, ..TensorRecipe::default() };
+            // This fill also says that the elements may have any bits.
+            let fill = self.entry(name).fill.filter(|fill| *fill == Fill::Bits);
+            *recipe.tensor(name) = TensorRecipe { fill, data, layout, offset, ..TensorRecipe::default() };
             self.adopt_equivalent(&recipe);
         }
     }

@@ -40,6 +40,6 @@ pub fn compile(folder: PathBuf, compiler: &str, arguments: Vec<OsString>) -> Res
             return Ok(output.status.code().unwrap_or(1));
         }
         toolkit.complete()?;
-        lacked.into_iter().try_for_each(|library| library.supply(&toolkit, &arguments))?;
+        lacked.into_iter().try_for_each(|library| libraries::supply(library, &toolkit, &arguments))?;
     }
 }

@@ -2,13 +2,9 @@
 //!
 //! Flags are added, and the user's own stay, so the build has all the code that it would have had.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::LazyLock;
 use std::{env, fs};
-
-use regex::Regex;
 
 use crate::base::flags;
 
@@ -33,9 +29,7 @@ pub fn for_nvcc(mut arguments: Vec<OsString>, archs: &[u32]) -> Vec<OsString> {
         added.push("-cudart=shared".into());
     }
     if !has(&["-ptx", "--ptx"]) {
-        added.extend(
-            targets(&given, archs).iter().map(|arch| format!("-gencode=arch=compute_{arch},code=compute_{arch}")),
-        );
+        added.extend(flags::targets(&given, archs).iter().map(flags::keep_ptx));
     }
     // A cubin cannot hold PTX. A fatbin can, and every call that loads the one loads the other.
     if let Some(phase) = arguments.iter_mut().find(|word| *word == "-cubin" || *word == "--cubin") {
@@ -59,17 +53,6 @@ fn all_flags(arguments: &[OsString]) -> Vec<String> {
     [words, flags::normalised(&filed, Path::new("."))].concat()
 }
 
-/// The virtual architectures, such as `90a`, that the flags build machine code from, and perhaps keep no PTX of.
-fn targets(given: &[String], archs: &[u32]) -> BTreeSet<String> {
-    static TARGET: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^(?:(?:-gencode|--generate-code)=)?(?:.*,)?-?arch=(?:compute|lto)_([0-9]+[af]?)")
-            .expect("a valid pattern")
-    });
-    let named = given.iter().filter_map(|flag| Some(TARGET.captures(flag)?[1].to_owned()));
-    let is_open = flags::values(given, flags::ARCH).any(|value| matches!(value, "native" | "all" | "all-major"));
-    named.chain(archs.iter().filter(|_| is_open).map(u32::to_string)).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -88,7 +71,7 @@ mod tests {
             ("-DNOTE=arch=compute_80", ""),
         ] {
             let given = all_flags(&Vec::from_iter(given.split(' ').map(OsString::from)));
-            assert_eq!(Vec::from_iter(targets(&given, &[90, 75, 90])).join(" "), expected, "{given:?}");
+            assert_eq!(Vec::from_iter(flags::targets(&given, &[90, 75, 90])).join(" "), expected, "{given:?}");
         }
     }
 }

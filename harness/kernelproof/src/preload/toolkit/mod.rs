@@ -59,14 +59,14 @@ impl Toolkit {
         let wrapped = Nvcc::preferred_root(archs.iter().copied().max().unwrap_or(DEFAULT_ARCH));
         let name = format!("cuda-{}", hash(wrapped.as_os_str().as_encoded_bytes()));
         let folder = cache_folder().join("exec").join(name);
-        paths::link(&wrapped, &folder.join(WRAPPED_LINK))?;
+        files::link(&wrapped, &folder.join(WRAPPED_LINK))?;
         let toolkit = Toolkit { folder: paths::plain(&folder)?, wrapped };
         toolkit.write_scripts(program)?;
 
         let driver = kernelproof_vgpu::libraries().find(|(name, _)| *name == "libcuda.so.1");
         write_if_different(&folder.join("lib64/libcuda.so.1"), driver.context("there is no libcuda.so.1")?.1)?;
-        paths::link("libcuda.so.1".as_ref(), &folder.join("lib64/libcuda.so"))?;
-        paths::link("../libcuda.so.1".as_ref(), &folder.join("lib64/stubs/libcuda.so"))?;
+        files::link("libcuda.so.1".as_ref(), &folder.join("lib64/libcuda.so"))?;
+        files::link("../libcuda.so.1".as_ref(), &folder.join("lib64/stubs/libcuda.so"))?;
         if !Nvcc::is_of_wheels(&toolkit.wrapped) {
             toolkit.complete()?;
         }
@@ -136,7 +136,7 @@ PATH=${{rest%:}}"#
         let layout = Layout::of(&nvcc.root).context("the toolkit is gone")?;
         let tools = TOOLS.split(' ').map(|tool| format!("bin/{tool}"));
         for name in tools.chain(["nvvm", "extras", "version.json"].map(str::to_owned)) {
-            layout.existing(&name).take(1).try_for_each(|part| paths::link(&part, &self.folder.join(&name)))?;
+            layout.existing(&name).take(1).try_for_each(|part| files::link(&part, &self.folder.join(&name)))?;
         }
         self.link_entries(&nvcc.include, "include", |_| true)?;
         // A toolkit may share this folder too with the rest of a system.
@@ -145,7 +145,7 @@ PATH=${{rest%:}}"#
             !is_ours && ["libcu", "libnv", "libnpp", "cmake"].iter().any(|prefix| name.starts_with(prefix))
         };
         self.link_entries(nvcc.runtime.parent().unwrap_or(&nvcc.root), "lib64", is_wanted)?;
-        paths::link(&nvcc.runtime, &self.folder.join("lib64/libcudart.so"))?;
+        files::link(&nvcc.runtime, &self.folder.join("lib64/libcudart.so"))?;
         self.redirect_linker("libcudart_static.a", "libcudart.so")?;
         if Nvcc::is_of_wheels(&self.wrapped) {
             libraries::announce(self)?;
@@ -157,7 +157,7 @@ PATH=${{rest%:}}"#
     fn link_entries(&self, source: &Path, part: &str, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
         for entry in fs::read_dir(source).into_iter().flatten().flatten() {
             if entry.file_name().to_str().is_some_and(&is_wanted) {
-                paths::link(&entry.path(), &self.folder.join(part).join(entry.file_name()))?;
+                files::link(&entry.path(), &self.folder.join(part).join(entry.file_name()))?;
             }
         }
         Ok(())

@@ -7,10 +7,8 @@ use super::{mismatch, truncation};
 use crate::base::check::Check;
 use crate::base::dtype::DType;
 use crate::base::finding::Finding;
-use crate::example::Example;
 use crate::ledger::{Cause, Entry};
 use crate::worker::device::{Data, Machine, Written};
-use crate::worker::launch::Window;
 use crate::worker::protocol::{Signal, Stop};
 
 /// Reruns of the reference are spent on at most this many of an output's elements, the worst first.
@@ -33,7 +31,7 @@ pub fn compare(oracle: &Oracle, pairs: &[(&Written, &Expected)]) -> Result<Compa
         if matches!((&output.data, &expected.data), (Data::Host(got), Data::Host(want)) if got == want) {
             continue;
         }
-        let rule = Rule::of(oracle.example, oracle.window, output.tensor);
+        let rule = Rule::of(oracle, output.tensor);
         if let (Data::Host(got), Data::Host(want), None) = (&output.data, &expected.data, &truncated) {
             truncated = truncation::find(&oracle.example.tensors[output.tensor], &rule, got, want);
         }
@@ -58,6 +56,12 @@ pub fn compare(oracle: &Oracle, pairs: &[(&Written, &Expected)]) -> Result<Compa
     if probes.iter().any(Probe::is_doubtful) {
         let why = "some over 1/1024 were put down to a rounded mean or position";
         comparison.gaps.push(gap("small errors in ill-conditioned examples", why));
+    }
+    if let Some(probe) = probes.iter().find(|probe| probe.excused && probe.rule.ties.is_some()) {
+        let name = &oracle.example.case.args[oracle.example.tensors[probe.tensor].arg].name;
+        let why =
+            "where a rounding error decides the result, any may stand; `tolerance: exact` allows only the reference's";
+        comparison.gaps.push(gap(&format!("near ties in `{name}`"), why));
     }
     comparison.gaps.extend(truncated.map(|(subject, why): (String, String)| gap(&subject, &why)));
     for (output, _) in pairs {
@@ -120,9 +124,9 @@ pub(super) fn values(machine: &Machine, data: &Data, dtype: DType, indices: &[u6
     Ok(data.gather(machine, dtype, indices)?.into_iter().map(|bits| dtype.decode(bits).float()).collect())
 }
 
-pub fn signal(machine: &Machine, example: &Example, whole: &Window, output: &Written) -> Result<Signal, Stop> {
-    let (tensor, rule) = (&example.tensors[output.tensor], Rule::of(example, whole, output.tensor));
-    let values = values(machine, &output.data, tensor.dtype, &sample(tensor.len, 64))?;
+pub fn signal(oracle: &Oracle, output: &Written) -> Result<Signal, Stop> {
+    let (tensor, rule) = (&oracle.example.tensors[output.tensor], Rule::of(oracle, output.tensor));
+    let values = values(oracle.setup.machine, &output.data, tensor.dtype, &sample(tensor.len, 64))?;
     let finite = || values.iter().copied().filter(|value| value.is_finite());
     Ok(Signal {
         arg: tensor.arg,

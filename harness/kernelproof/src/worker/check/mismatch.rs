@@ -2,7 +2,9 @@
 
 use super::oracle::Oracle;
 use super::rounding::Probe;
+use crate::base::dtype::DType;
 use crate::base::finding::{Finding, Kind, MismatchMap};
+use crate::case::Tolerance;
 use crate::example::Tensor;
 use crate::worker::device::Written;
 
@@ -26,7 +28,8 @@ pub fn describe(oracle: &Oracle, output: &Written, wrong: &[&Probe], has_unexami
         let partial = has_unexamined || oracle.window.parts[output.tensor].0 != (0..tensor.len);
         details.push(format!("{}{}", if partial { "at least " } else { "" }, extent(tensor, &indices, partial)));
     }
-    let stored_at = output.address + tensor.position(start + wrong[0].index) * tensor.dtype.size() as u64;
+    details.extend(remedy(oracle, wrong));
+    let stored_at = output.address + tensor.dtype.offset(tensor.position(start + wrong[0].index));
     Finding {
         details,
         site: oracle.setup.machine.last_store(stored_at).unwrap_or_default(),
@@ -34,6 +37,28 @@ pub fn describe(oracle: &Oracle, output: &Written, wrong: &[&Probe], has_unexami
         excess: wrong.iter().map(|probe| probe.error() / probe.allowance()).fold(1.0, f64::max).min(Finding::GLARING),
         ..Finding::new(Kind::Mismatch, describe_element(&wrong[0]))
     }
+}
+
+/// The key that would allow the errors, if they look like those of the arithmetic that the kernel uses.
+fn remedy(oracle: &Oracle, wrong: &[&Probe]) -> Option<String> {
+    let (tensor, arithmetic) = (&oracle.example.tensors[wrong[0].tensor], oracle.arithmetic());
+    let (worst, has_default) =
+        (wrong[0], matches!(oracle.example.case.args[tensor.arg].tolerance, Tolerance::Rounding(None)));
+    if !tensor.dtype.is_float() {
+        let is_one_step = has_default && tensor.dtype.size() == 1 && arithmetic.is_inexact && worst.error() == 1.0;
+        return is_one_step.then(|| "if a tie may round either way, `tolerance: {compute: f32}` allows that".into());
+    }
+    let is_plausible = |dtype: &DType| {
+        dtype.epsilon() <= arithmetic.operand_epsilon && worst.error() <= 4.0 * dtype.epsilon() * worst.output_scale()
+    };
+    let narrow = [DType::F16, DType::BF16]
+        .into_iter()
+        .rev()
+        .find(is_plausible)
+        .filter(|_| has_default && !tensor.dtype.is_code())?;
+    Some(format!(
+        "arithmetic in {narrow} makes errors of this size; if that is meant, set `tolerance: {{compute: {narrow}}}`"
+    ))
 }
 
 /// Describes where the sorted `indices` lie, as in "3 of 130 elements: only the last 3". `partial` says that they may

@@ -1,10 +1,11 @@
 //! Runs a case's reference, on the device or on the host, and returns its outputs in one form.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 
 use crate::base::text::join;
-use crate::case::{Launcher, Role};
+use crate::case::{Calling, Launcher, Role};
+use crate::compile::Arithmetic;
 use crate::example::{Example, Nudge, Step};
 use crate::worker::device::{Data, Purpose, StagedTensors};
 use crate::worker::launch::{self, Host, Returned, Window};
@@ -19,6 +20,7 @@ pub struct Oracle<'a> {
     pub instructions: Cell<u64>,
     /// Whether a run in which the virtual GPU skips blocks will do.
     pub in_part: bool,
+    pub(super) arithmetic: OnceCell<Arithmetic>,
 }
 
 /// The reference's values for one output, over the oracle's window.
@@ -39,7 +41,38 @@ impl<'a> Expected<'a> {
 
 impl<'a> Oracle<'a> {
     pub fn new(setup: TaskSetup<'a>, example: &'a Example<'a>, window: &'a Window) -> Oracle<'a> {
-        Oracle { setup, example, window, instructions: Cell::new(0), in_part: false }
+        Oracle { setup, example, window, instructions: Cell::new(0), in_part: false, arithmetic: OnceCell::new() }
+    }
+
+    /// What the launcher does. The reference's sums and narrow values count too, since they set the two apart as well.
+    pub(super) fn arithmetic(&self) -> Arithmetic {
+        let Oracle { setup: TaskSetup { program, .. }, example, .. } = self;
+        let of = |launcher: &Launcher, steps| match (launcher, program) {
+            (Launcher::Python { .. }, _) | (_, None) => Arithmetic::UNKNOWN,
+            (_, Some(program)) => program.arithmetic(steps),
+        };
+        *self.arithmetic.get_or_init(|| {
+            let mut all = of(&example.case.launch, &example.launch);
+            // A value that one kernel leaves in a narrow tensor, the next computes with.
+            let scratch =
+                example.tensors.iter().filter(|tensor| tensor.role == Role::Scratch && tensor.dtype.size() < 4);
+            all.operand_epsilon = scratch.map(|tensor| tensor.dtype.epsilon()).fold(all.operand_epsilon, f64::max);
+            let Some(reference) = example.case.reference.as_ref().filter(|it| !it.is_on_host()) else { return all };
+            // A function on the CPU may well sum in f32, and has no PTX to say so.
+            let is_on_cpu = example.reference.iter().any(|step| step.calling == Calling::OnCpu);
+            let theirs = of(reference, &example.reference);
+            Arithmetic {
+                accumulates: all.accumulates || theirs.accumulates || is_on_cpu,
+                operand_epsilon: all.operand_epsilon.max(theirs.operand_epsilon),
+                narrow_roundings: all.narrow_roundings.max(theirs.narrow_roundings),
+                ..all
+            }
+        })
+    }
+
+    /// Also allows for the arithmetic of another oracle's launcher.
+    pub fn with_arithmetic_of(self, other: &Oracle) -> Oracle<'a> {
+        Oracle { arithmetic: self.arithmetic().with(other.arithmetic()).into(), ..self }
     }
 
     /// Returns the outputs in the order of the example's tensors. A case with no reference runs its launcher instead,

@@ -1,6 +1,7 @@
 //! The base allowance of an output's elements: the part that follows from its tolerance and shape alone, and needs no
 //! rerun of the reference.
 
+use super::oracle::Oracle;
 use crate::base::dtype::DType;
 use crate::base::number::Number;
 use crate::case::Tolerance;
@@ -17,7 +18,20 @@ pub struct Rule {
     ulps: Option<u64>,
     /// Only the default tolerance and `{compute: T}` have this, and only their allowance is ever widened.
     pub rounding: Option<Rounding>,
+    /// For an output that is otherwise exact: the ties that may go either way, and the relative error that decides them.
+    pub ties: Option<(Ties, f64)>,
 }
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ties {
+    /// A quantised value lies between two codes.
+    OfRounding,
+    /// An index or a count follows from a comparison of two nearly equal floats.
+    OfChoice,
+}
+
+/// A kernel that sums nothing still rounds each of its operations, and is allowed the error of so many terms.
+const MAX_TERMS_WITHOUT_A_SUM: u64 = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Rounding {
@@ -25,32 +39,43 @@ pub struct Rounding {
     pub epsilon: f64,
     /// The relative error that the longest sum can build up, which `docs/tolerance.md` calls `g`.
     pub growth: f64,
+    /// The same for a narrow input, by way of a value that the kernel rounds to that input's precision and then uses.
+    pub operand_growth: f64,
 }
 
 impl Rule {
-    pub fn of(example: &Example, window: &Window, position: usize) -> Rule {
-        let tensor = &example.tensors[position];
+    pub fn of(oracle: &Oracle, position: usize) -> Rule {
+        let tensor = &oracle.example.tensors[position];
         let dtype = tensor.dtype;
         let near = |relative, absolute| Rule { close: Closeness { relative, absolute }, ..Rule::exact(dtype) };
+        let is_default = matches!(oracle.example.case.args[tensor.arg].tolerance, Tolerance::Rounding(None));
+        let with_ties = |ties, compute| {
+            let Rounding { growth, operand_growth, .. } = Rounding::of(oracle, position, compute);
+            Rule { ties: Some((ties, growth.max(operand_growth))), ..Rule::exact(dtype) }
+        };
+        let may_create_near_ties = || oracle.arithmetic().is_transcendental || oracle.arithmetic().accumulates;
         match tensor.tolerance {
+            Tolerance::Exact if is_default && dtype.is_code() && oracle.arithmetic().is_inexact => {
+                with_ties(Ties::OfRounding, None)
+            }
+            Tolerance::Exact if is_default && !dtype.is_code() && may_create_near_ties() => {
+                with_ties(Ties::OfChoice, None)
+            }
             Tolerance::Exact => Rule::exact(dtype),
             Tolerance::Near { rtol, atol } => near(rtol, atol),
             Tolerance::Ulp(ulps) => Rule { ulps: Some(ulps), ..near(ulps as f64 * dtype.epsilon() / 4.0, 0.0) },
+            Tolerance::Rounding(compute) if dtype.is_code() || !dtype.is_float() => {
+                with_ties(Ties::OfRounding, compute)
+            }
             Tolerance::Rounding(compute) => {
-                let default = if dtype == DType::F64 { DType::F64 } else { DType::F32 };
-                let epsilon = compute.filter(|compute| compute.is_float()).unwrap_or(default).epsilon();
-                let terms = reduction_length(example, window, position) as f64;
-                // A sum with a larger error than the cap has lost too much precision to be called right.
-                let growth = ((8.0 + terms / 2.0) * epsilon).min((32.0 * epsilon).max(1.0 / 64.0));
-                let subnormal = if dtype.is_float() { dtype.least() } else { 0.0 };
-                let base = near(2.0 * dtype.epsilon() + growth, 2.0 * subnormal);
-                Rule { rounding: Some(Rounding { epsilon, growth }), ..base }
+                let rounding = Rounding::of(oracle, position, compute);
+                Rule { rounding: Some(rounding), ..near(2.0 * dtype.epsilon() + rounding.growth, 2.0 * dtype.least()) }
             }
         }
     }
 
     pub fn exact(dtype: DType) -> Rule {
-        Rule { dtype, close: Closeness { relative: 0.0, absolute: 0.0 }, ulps: None, rounding: None }
+        Rule { dtype, close: Closeness { relative: 0.0, absolute: 0.0 }, ulps: None, rounding: None, ties: None }
     }
 
     pub fn is_exact(&self) -> bool {
@@ -85,6 +110,32 @@ impl Rule {
         let edge = self.dtype.bounds().1.float() * (1.0 + self.dtype.epsilon() / 2.0);
         let near_edge = self.rounding.is_some() && got.is_infinite() && want.is_finite();
         if near_edge { (edge.copysign(got) - want).abs() } else { f64::INFINITY }
+    }
+}
+
+impl Rounding {
+    fn of(oracle: &Oracle, position: usize, compute: Option<DType>) -> Rounding {
+        let (example, arithmetic) = (oracle.example, oracle.arithmetic());
+        let wide = if example.tensors[position].dtype == DType::F64 { DType::F64 } else { DType::F32 };
+        let epsilon = compute.filter(|compute| compute.is_float()).unwrap_or(wide).epsilon();
+        let mut terms = reduction_length(example, oracle.window, position);
+        if !arithmetic.accumulates && wide == DType::F32 {
+            terms = terms.min(MAX_TERMS_WITHOUT_A_SUM);
+        }
+        // A sum with a larger error than the cap has lost too much precision to be called right.
+        let of_sum = |epsilon: f64| ((8.0 + terms as f64 / 2.0) * epsilon).min((32.0 * epsilon).max(1.0 / 64.0));
+        // Where the sums are in f32, each rounding to the narrow type adds half its epsilon. The floor is for the
+        // hardware's approximate functions.
+        let of_roundings =
+            (epsilon * (arithmetic.narrow_roundings.max(1.0) + 1.0) / 2.0).max((8.0 * epsilon).min(1.0 / 128.0));
+        let growth = match epsilon > DType::F32.epsilon() {
+            true => of_sum(epsilon).min(of_roundings + of_sum(DType::F32.epsilon())),
+            false => of_sum(epsilon),
+        };
+        let inputs = example.tensors.iter().filter(|tensor| tensor.role.is_input() && tensor.dtype.size() < 4);
+        let input_epsilon = inputs.map(|tensor| tensor.dtype.epsilon()).fold(0.0, f64::max);
+        // That is three times the worst rounding, since the reruns sample the error and do not bound it.
+        Rounding { epsilon, growth, operand_growth: 1.5 * input_epsilon.min(arithmetic.operand_epsilon) }
     }
 }
 

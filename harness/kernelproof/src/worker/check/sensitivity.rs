@@ -17,7 +17,7 @@ const MAX_OUTPUTS: usize = 8;
 pub fn insensitive_output(oracle: &Oracle, expected: &[Expected]) -> Result<Option<String>, Stop> {
     for (position, output) in expected.iter().enumerate().take(MAX_OUTPUTS) {
         let tensor = &oracle.example.tensors[output.tensor];
-        let (rule, indices) = (Rule::of(oracle.example, oracle.window, output.tensor), sample(tensor.len, SAMPLES));
+        let (rule, indices) = (Rule::of(oracle, output.tensor), sample(tensor.len, SAMPLES));
         if rule.is_exact() {
             continue;
         }
@@ -29,7 +29,7 @@ pub fn insensitive_output(oracle: &Oracle, expected: &[Expected]) -> Result<Opti
         if growth >= 1.0 / 256.0 && 64 * tensor.len <= oracle.example.size() && output.magnitudes.is_none() {
             let plain = allowances.clone();
             for seed in 1..=2 {
-                let moved = oracle.run(Some(&Nudge::Independent { seed, by: growth }))?;
+                let moved = oracle.run(Some(&Nudge::Independent { seed, by: growth, wide_by: growth }))?;
                 let moved = values(oracle.setup.machine, &moved[position].data, rule.dtype, &indices)?;
                 for (at, probe) in probes.iter().enumerate() {
                     allowances[at] = allowances[at].max(plain[at] + 2.0 * (moved[at] - probe.want.float()).abs());

@@ -88,7 +88,7 @@ pub fn summarise(oracle: &Oracle, outputs: &[Written], allowances: bool) -> Resu
     let group_len = |list: &[&Tensor]| if list.len() > MAX_SEPARATE_MEMBERS { list.len() } else { 1 };
     let groups = Vec::from_iter(tensors.chunk_by(|a, b| a.arg == b.arg).flat_map(|list| list.chunks(group_len(list))));
     let indices: Vec<Vec<u64>> = groups.iter().flat_map(|group| indices_to_read(group)).collect();
-    let rules: Vec<Rule> = outputs.iter().map(|output| Rule::of(example, oracle.window, output.tensor)).collect();
+    let rules: Vec<Rule> = outputs.iter().map(|output| Rule::of(oracle, output.tensor)).collect();
     let mut probes = Vec::new();
     if allowances {
         for ((expected, rule), indices) in oracle.run(None)?.iter().zip(&rules).zip(&indices) {
@@ -145,7 +145,7 @@ fn summarise_group(example: &Example, group: &[&Tensor], elements: &[Element], i
     let chunks = elements.chunks(len.div_ceil(CHUNKS).max(1) as usize).map(|chunk| (chunk[0].0, sum(chunk)));
     OutputSummary {
         name: if group.len() > 1 { example.case.args[first.arg].name.clone() } else { first.name.clone() },
-        dtype: join(BTreeSet::from_iter(group.iter().map(|tensor| tensor.dtype.name())), " "),
+        dtype: join(BTreeSet::from_iter(group.iter().map(|tensor| tensor.declared.name())), " "),
         shape: if group.len() > 1 { format!("{len} in {} members", group.len()) } else { join(&first.shape, "x") },
         nan: count(f64::is_nan),
         infinite: count(f64::is_infinite),

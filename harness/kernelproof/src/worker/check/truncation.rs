@@ -14,7 +14,7 @@ const EVIDENCE: usize = 64;
 /// reason of a ledger entry.
 pub fn find(tensor: &Tensor, rule: &Rule, got: &[u8], want: &[u8]) -> Option<(String, String)> {
     let is_rounded_once = rule.rounding.is_some_and(|rounding| rounding.epsilon <= DType::F32.epsilon());
-    if !is_rounded_once || rule.dtype.epsilon() <= DType::F32.epsilon() {
+    if !is_rounded_once || rule.dtype.is_code() || rule.dtype.epsilon() <= DType::F32.epsilon() {
         return None;
     }
     let (mut smaller, mut others, mut values) = (0, 0, HashSet::new());

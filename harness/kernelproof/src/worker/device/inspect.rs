@@ -7,6 +7,7 @@ use kernelproof_vgpu as vgpu;
 use super::staged::{Placed, StagedTensors, gaps};
 use super::{Buffer, Data, Settled, Written};
 use crate::base::finding::{Finding, Kind};
+use crate::base::narrow;
 use crate::base::text::{count, past_end};
 use crate::case::{Launcher, Role};
 use crate::example::Tensor;
@@ -55,7 +56,7 @@ impl<'m> StagedTensors<'m, '_> {
                 findings.extend(self.modification(tensor, &placed)?);
             }
             if role.is_output() {
-                let (address, poison) = (placed.buffer.address, self.poison(tensor.dtype));
+                let (address, poison) = (placed.buffer.address, self.poison(tensor.dtype) & tensor.dtype.mask());
                 let (data, buffer) = placed.into_data(tensor);
                 let _buffer = buffer.filter(|_| self.machine.is_virtual());
                 outputs.push(Written { tensor: owner, data, address, poison, _buffer });
@@ -117,7 +118,7 @@ impl<'m> StagedTensors<'m, '_> {
         let first = match images.map(|(before, after)| (&before[body(buffer)], &after[body(buffer)])) {
             Some((before, after)) if before == after => None,
             Some((before, after)) => {
-                let bits = |image, index| dtype.read(image, tensor.position(index) as usize);
+                let bits = |image, index| stored_bits(tensor, image, tensor.position(index));
                 (0..tensor.len).find(|index| bits(before, *index) != bits(after, *index))
             }
             // The virtual GPU knows which ranges were stored to, so only those are read, a chunk at a time.
@@ -137,8 +138,8 @@ impl<'m> StagedTensors<'m, '_> {
             None => self.machine.support()?.search(buffer, dtype, &self.pattern(tensor, None), false)?,
         };
         let Some(index) = first else { return Ok(None) };
-        let offset = tensor.position(index) * size;
-        let now = dtype.read(&buffer.read(offset as i64, size as usize)?, 0);
+        let (offset, in_byte) = (dtype.offset(tensor.position(index)), index % 2 * u64::from(dtype.is_packed()));
+        let now = stored_bits(tensor, &buffer.read(offset as i64, size as usize)?, in_byte);
         let [was, is] = [original(index)?, now].map(|bits| dtype.shortest(dtype.decode(bits)));
         let message = format!("{} was changed from {was} to {is}", tensor.element_name(index));
         Ok(self.bad_write(Kind::InputModified, message, buffer.address + offset))
@@ -152,11 +153,21 @@ impl<'m> Placed<'m> {
         let (body, size) = (body(&self.buffer), tensor.dtype.size());
         image.truncate(body.end);
         image.drain(..body.start);
-        if !tensor.is_contiguous() {
+        if tensor.dtype.is_packed() {
+            image = narrow::unpack(&image, tensor.len);
+        } else if !tensor.is_contiguous() {
             let element = |index| &image[tensor.position(index) as usize * size..][..size];
             image = (0..tensor.len).flat_map(element).copied().collect();
         }
         (Data::Host(image), Some(self.buffer))
+    }
+}
+
+/// The bits at a position in a copy of a tensor's memory.
+fn stored_bits(tensor: &Tensor, memory: &[u8], position: u64) -> u64 {
+    match tensor.dtype.is_packed() {
+        true => u64::from(memory[position as usize / 2] >> (position % 2 * 4) & 15),
+        false => tensor.dtype.read(memory, position as usize),
     }
 }
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use kernelproof_vgpu as vgpu;
 
-use super::Machine;
 use super::buffer::{Buffer, Request};
 use super::scale::{Scale, is_streamed};
 use super::support::Pattern;
+use super::{Data, Machine, Written};
 use crate::base::check::Tool;
 use crate::base::dtype::DType;
+use crate::base::narrow;
 use crate::example::{Example, Nudge, Tensor, mix};
 use crate::worker::protocol::{Environment, Stop};
 
@@ -24,6 +25,8 @@ pub enum Purpose<'a> {
     Launch { attempt: u64 },
     /// A reference's tensors are all on the data's device, and are never aliased.
     Reference(Option<&'a Nudge>),
+    /// A check's are like a reference's, but its outputs hold what the launcher left in them.
+    Check(&'a [Written<'a>]),
 }
 
 pub struct StagedTensors<'m, 'e> {
@@ -45,9 +48,10 @@ pub(super) struct Placed<'m> {
 
 impl<'m, 'e> StagedTensors<'m, 'e> {
     pub fn new(machine: &'m Machine, example: &'e Example<'e>, purpose: Purpose) -> Result<Self, Stop> {
-        let (attempt, nudge, is_for_launch) = match purpose {
-            Purpose::Launch { attempt } => (attempt, None, true),
-            Purpose::Reference(nudge) => (2, nudge, false),
+        let (attempt, nudge, is_for_launch, results) = match purpose {
+            Purpose::Launch { attempt } => (attempt, None, true, &[][..]),
+            Purpose::Reference(nudge) => (2, nudge, false, &[][..]),
+            Purpose::Check(results) => (2, None, false, results),
         };
         let poison_variant = mix(example.recipe.seed, 1).wrapping_add(attempt);
         let mut staged = StagedTensors { machine, example, is_for_launch, placed: Vec::new(), poison_variant };
@@ -57,16 +61,22 @@ impl<'m, 'e> StagedTensors<'m, 'e> {
             let misplaced = is_for_launch && conditions.misplaced.as_ref() == Some(&tensor.name);
             let device = conditions.data_device ^ usize::from(misplaced);
             let own = !is_for_launch || tensor.alias.is_none();
-            let placed = own.then(|| staged.place(position, device, is_large && is_streamed(example, tensor), nudge));
+            let result =
+                results.iter().find(|output| output.tensor == position).and_then(|output| match &output.data {
+                    Data::Host(elements) => Some(&elements[..]),
+                    Data::Device(_) => None,
+                });
+            let streamed = is_large && is_streamed(example, tensor) && result.is_none();
+            let placed = own.then(|| staged.place(position, device, streamed, nudge, result));
             staged.placed.push(placed.transpose()?);
         }
         machine.free_spares()?;
-        staged.send()?;
+        staged.send(!results.is_empty())?;
         Ok(staged)
     }
 
     /// Copies the tensors to the device, and tells the virtual GPU which bytes hold only poison.
-    fn send(&self) -> Result<(), Stop> {
+    fn send(&self, has_results: bool) -> Result<(), Stop> {
         let images = self.placed.iter().zip(&self.example.tensors).filter_map(|(placed, tensor)| {
             let Placed { buffer, before, .. } = placed.as_ref()?;
             Some(((buffer, before.as_deref()?), tensor))
@@ -75,8 +85,9 @@ impl<'m, 'e> StagedTensors<'m, 'e> {
         self.machine.send(&images)?;
         for ((buffer, _), tensor) in images.into_iter().zip(tensors).filter(|_| self.machine.is_virtual()) {
             let size = tensor.dtype.size() as u64;
-            let whole = (buffer.bytes > 0).then_some(0..tensor.extent);
-            for run in if tensor.role.is_input() { gaps(tensor) } else { Vec::from_iter(whole) } {
+            let whole = (buffer.bytes > 0).then_some(0..buffer.bytes / size);
+            let is_filled = tensor.role.is_input() || has_results && tensor.role.is_output();
+            for run in if is_filled { gaps(tensor) } else { Vec::from_iter(whole) } {
                 vgpu::mark_unwritten(buffer.address + run.start * size, (run.end - run.start) * size);
             }
         }
@@ -111,10 +122,18 @@ impl<'m, 'e> StagedTensors<'m, 'e> {
         }
     }
 
-    /// Allocates a tensor. A `streamed` one is generated on the device, and any other is prepared for `send`.
-    fn place(&self, position: usize, device: usize, streamed: bool, nudge: Option<&Nudge>) -> Result<Placed<'m>, Stop> {
+    /// Allocates a tensor. A `streamed` one is generated on the device, and any other is prepared for `send`. It holds
+    /// `result`, if that is given.
+    fn place(
+        &self,
+        position: usize,
+        device: usize,
+        streamed: bool,
+        nudge: Option<&Nudge>,
+        result: Option<&[u8]>,
+    ) -> Result<Placed<'m>, Stop> {
         let (machine, tensor) = (self.machine, &self.example.tensors[position]);
-        let (dtype, is_input) = (tensor.dtype, tensor.role.is_input());
+        let (dtype, is_input) = (tensor.dtype, tensor.role.is_input() || result.is_some());
         let chance = mix(self.example.recipe.seed, 2 + position as u64);
         let buffer = machine.allocate(Request {
             device,
@@ -139,12 +158,16 @@ impl<'m, 'e> StagedTensors<'m, 'e> {
         } else {
             let mut image = self.poisoned(dtype, lead + buffer.bytes + trail);
             let body = &mut image[lead as usize..][..buffer.bytes as usize];
-            if is_input && tensor.is_contiguous() {
-                body.copy_from_slice(&self.example.contents(tensor, 0..tensor.len, nudge)?);
-            } else if is_input {
-                for index in 0..tensor.len {
-                    dtype.write(body, tensor.position(index) as usize, self.example.element(tensor, index, nudge)?);
+            let generated = || self.example.contents(tensor, 0..tensor.len, nudge);
+            match is_input.then(|| result.map_or_else(generated, |result| Ok(result.into()))).transpose()? {
+                Some(elements) if dtype.is_packed() => {
+                    body.copy_from_slice(&narrow::pack(&elements, self.poison(dtype) as u8))
                 }
+                Some(elements) if tensor.is_contiguous() => body.copy_from_slice(&elements),
+                Some(elements) => (0..tensor.len).for_each(|index| {
+                    dtype.write(body, tensor.position(index) as usize, dtype.read(&elements, index as usize));
+                }),
+                None => {}
             }
             Some(image)
         };

@@ -93,7 +93,9 @@ impl Support {
     /// How many elements are not close, and the indices of the worst among them.
     pub fn compare(&self, got: &Buffer, want: &Buffer, dtype: DType, to: Closeness) -> Result<(u64, Vec<u64>), Stop> {
         assert!(got.bytes <= want.bytes);
-        let rule = [want.address, dtype.mantissa_bits().into(), to.relative.to_bits(), to.absolute.to_bits()];
+        // The narrow floats do not follow IEEE 754, so their bits are compared, and the host judges any that differ.
+        let mantissa_bits = if dtype.is_code() { 0 } else { dtype.mantissa_bits() };
+        let rule = [want.address, mantissa_bits.into(), to.relative.to_bits(), to.absolute.to_bits()];
         let found = self.query("compare", &[&elements(got, dtype), &rule], &vec![0; 1 + (GRID.0 * GRID.1) as usize])?;
         Ok((found[0], found[1..].iter().copied().filter(|index| *index != u64::MAX).collect()))
     }

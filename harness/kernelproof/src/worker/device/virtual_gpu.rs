@@ -89,7 +89,9 @@ impl Machine {
     pub fn stored_elements(&self, address: u64, dtype: DType) -> Vec<Range<u64>> {
         let (bytes, size) =
             (if self.is_virtual() { vgpu::written_ranges(address) } else { Vec::new() }, dtype.size() as u64);
-        bytes.into_iter().map(|range| range.start.div_ceil(size)..range.end / size).collect()
+        // The two elements of a byte are written together, and the last byte may hold only one, so none is told apart.
+        let whole = bytes.into_iter().filter(|_| !dtype.is_packed());
+        whole.map(|range| range.start.div_ceil(size)..range.end / size).collect()
     }
 
     pub fn live_allocations(&self) -> Vec<vgpu::Allocation> {

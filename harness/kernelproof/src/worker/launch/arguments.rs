@@ -8,9 +8,9 @@ use crate::base::finding::{Finding, Kind};
 use crate::base::number::Number;
 use crate::base::text::count;
 use crate::compile::Param;
-use crate::example::{Argument, Step};
+use crate::example::{Argument, Step, Tensor};
 use crate::expr::Value;
-use crate::worker::device::{Buffer, StagedTensors};
+use crate::worker::device::{Buffer, Scale, StagedTensors};
 use crate::worker::protocol::Stop;
 
 /// Why a kernel or a host function could not be started.
@@ -55,12 +55,41 @@ pub struct Packer<'a, 'm, 'e> {
     /// A host function takes its lists in host memory, and a kernel in device memory.
     is_for_host: bool,
     on_host: Vec<Vec<Aligned>>,
+    /// For a function on the CPU: the address of each tensor's copy on the host, by position.
+    copies: Vec<u64>,
     pub on_device: Vec<Buffer<'m>>,
 }
 
 impl<'a, 'm, 'e> Packer<'a, 'm, 'e> {
     pub fn new(staged: &'a StagedTensors<'m, 'e>, is_for_host: bool) -> Self {
-        Packer { staged, is_for_host, on_host: Vec::new(), on_device: Vec::new() }
+        Packer { staged, is_for_host, on_host: Vec::new(), copies: Vec::new(), on_device: Vec::new() }
+    }
+
+    /// Copies every tensor to the host, and makes the arguments point there.
+    pub fn copy_tensors_to_host(&mut self) -> Result<(), Stop> {
+        let staged = self.staged;
+        if Scale::of(staged.example, true) != Scale::Host {
+            return Err(Stop::ReferenceOutOfTime);
+        }
+        for buffer in (0..staged.example.tensors.len()).map(|position| staged.buffer(position)) {
+            let copy = self.keep_on_host(&buffer.read(0, buffer.bytes as usize)?);
+            self.copies.push(copy as u64);
+        }
+        Ok(())
+    }
+
+    /// Copies the outputs back, if they were copied to the host.
+    pub fn copy_outputs_back(&self) -> Result<(), Stop> {
+        let copies = self.on_host.iter().take(self.copies.len()).enumerate();
+        for (position, copy) in copies.filter(|(position, _)| self.staged.example.tensors[*position].role.is_output()) {
+            let buffer = self.staged.buffer(position);
+            buffer.write(0, &Vec::from_iter(copy.iter().flat_map(|chunk| chunk.0).take(buffer.bytes as usize)))?;
+        }
+        Ok(())
+    }
+
+    fn address(&self, tensor: usize) -> u64 {
+        self.copies.get(tensor).copied().unwrap_or_else(|| self.staged.buffer(tensor).address)
     }
 
     /// One pointer for each parameter, to bytes of its size. The pointers are valid for as long as the packer lives.
@@ -96,7 +125,7 @@ impl<'a, 'm, 'e> Packer<'a, 'm, 'e> {
             (Argument::Scalar(value, _), Param::Scalar(dtype)) => return scalar(value, dtype),
             (Argument::Scalar(value, given), Param::Opaque(size)) => {
                 let fits = |dtype: &DType| dtype.is_float() == is_float(value) && scalar(value, *dtype).is_ok();
-                let inferred = DType::all().filter(fits);
+                let inferred = DType::all().filter(|dtype| !dtype.is_code() && dtype.part().is_none()).filter(fits);
                 let dtype = given.iter().copied().chain(inferred).find(|dtype| dtype.size() == size);
                 return scalar(
                     value,
@@ -104,14 +133,18 @@ impl<'a, 'm, 'e> Packer<'a, 'm, 'e> {
                 );
             }
             (Argument::Tensor(position, skip), _) if takes_address => {
-                let (name, dtype) = (&staged.example.tensors[*position].name, staged.example.tensors[*position].dtype);
-                if pointee.is_some_and(|pointee| pointee != dtype && (pointee, dtype) != (DType::U8, DType::Bool)) {
-                    return Err(does_not_fit(format!("`{name}` holds {dtype}, but the parameter is {param}")));
+                let Tensor { name, declared, dtype, .. } = &staged.example.tensors[*position];
+                if pointee.is_some_and(|pointee| !can_point_to(pointee, *dtype)) {
+                    return Err(does_not_fit(format!("`{name}` holds {declared}, but the parameter is {param}")));
                 }
-                staged.buffer(*position).address.wrapping_add_signed(skip.wrapping_mul(dtype.size() as i64))
+                if dtype.is_packed() && skip % 2 != 0 {
+                    return Err(Mistake(format!("`{name} + {skip}` points into the middle of a byte")));
+                }
+                let bytes = if dtype.is_packed() { skip / 2 } else { skip.wrapping_mul(declared.size() as i64) };
+                self.address(*position).wrapping_add_signed(bytes)
             }
             (Argument::Tensors(members), _) if takes_address => {
-                self.array(members.clone().map(|member| staged.buffer(member).address.to_le_bytes().into()).collect())?
+                self.array(members.clone().map(|member| self.address(member).to_le_bytes().into()).collect())?
             }
             (Argument::Null | Argument::Scalar(Value::Int(0), None), _) if takes_address => 0,
             (Argument::Stream, _) if takes_address => {
@@ -160,6 +193,15 @@ impl<'a, 'm, 'e> Packer<'a, 'm, 'e> {
             address => Ok((self.pack(address, Param::Pointer(None))?, 8)),
         }
     }
+}
+
+/// Quantised codes are often taken as plain integers of any width, and bytes as such codes.
+fn can_point_to(pointee: DType, dtype: DType) -> bool {
+    let is_byte = matches!(dtype, DType::U8 | DType::I8);
+    pointee == dtype
+        || (pointee, dtype) == (DType::U8, DType::Bool)
+        || dtype.is_code() && !pointee.is_float()
+        || pointee.is_code() && is_byte
 }
 
 fn scalar(value: &Value, dtype: DType) -> Result<Vec<u8>, LaunchError> {

@@ -138,12 +138,13 @@ impl<'a> Tensor<'a> {
     /// # Safety
     /// Every element that is copied to the host must be a valid `T`.
     pub unsafe fn slice_unchecked<T>(&self) -> Result<Slice<'a, T>> {
-        let example::Tensor { name, dtype, extent, .. } = self.tensor;
+        let example::Tensor { name, dtype, .. } = self.tensor;
+        let extent = self.tensor.bytes() / dtype.size() as u64;
         if size_of::<T>() != dtype.size() {
             return Err(format!("`{name}` holds {dtype}, not {}", std::any::type_name::<T>()).into());
         }
         // SAFETY: the memory holds that many elements while the call lasts, and a `View` never lets cudarc free it.
-        let slice = keeping_current(|| unsafe { self.stream.upgrade_device_ptr(self.address, *extent as usize) });
+        let slice = keeping_current(|| unsafe { self.stream.upgrade_device_ptr(self.address, extent as usize) });
         Ok(Box::new(View(ManuallyDrop::new(slice), PhantomData)))
     }
 }

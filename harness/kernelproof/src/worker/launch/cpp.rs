@@ -1,17 +1,20 @@
 //! Calls a host function in a library that nvcc built. The `repr(C)` types match those in `compile/cpp/entry.cuh`.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::ffi::{CStr, c_char, c_void};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::sys::CUfunction;
 use kernelproof_vgpu as vgpu;
-use libloading::os::unix::{Library as Opened, RTLD_GLOBAL, RTLD_LAZY, RTLD_LOCAL, RTLD_NOW};
+use libloading::os::unix::{Library as Opened, RTLD_GLOBAL, RTLD_LAZY, RTLD_LOCAL};
 
 use super::arguments::{LaunchError, Packer};
 use super::{Loaded, Returned, with_causes};
 use crate::base::finding::{Finding, Kind};
+use crate::case::Calling;
 use crate::compile::{Library, Param};
 use crate::example::Step;
 use crate::worker::device::StagedTensors;
@@ -61,7 +64,11 @@ struct Ending {
 }
 
 /// A launcher's library. It is never unloaded, since the runtime keeps pointers into it.
-struct Launcher(&'static Opened);
+struct Launcher {
+    library: &'static Opened,
+    /// The places in the case of the calls with `once` that have been made.
+    called: RefCell<HashSet<Arc<str>>>,
+}
 
 impl Launcher {
     /// Opens the library, the first time, and finds the callee of `step` and the types of its parameters.
@@ -77,7 +84,8 @@ impl Launcher {
             let soname = library.runtime.file_name().unwrap_or_default();
             open(soname.as_ref(), RTLD_LAZY | libc::RTLD_NOLOAD)
                 .or_else(|_| open(&library.runtime, RTLD_LAZY | RTLD_LOCAL))?;
-            Ok(Launcher(open(&library.path, RTLD_NOW | RTLD_LOCAL)?))
+            // A function that is never reached may stay undefined.
+            Ok(Launcher { library: open(&library.path, RTLD_LAZY | RTLD_LOCAL)?, called: RefCell::default() })
         });
         let launcher = launcher.map_err(|error| {
             let cause = with_causes(&*error).replace(&format!("{}: ", library.path.display()), "");
@@ -100,7 +108,7 @@ impl Launcher {
     /// `T` is the type that `entry.cuh` gives this name.
     unsafe fn export<T: Copy>(&self, name: &str) -> Result<T, Stop> {
         // SAFETY: the caller promises the type, and the library is never unloaded.
-        unsafe { self.0.get::<T>(name) }.map(|symbol| *symbol).map_err(|error| Stop::Error(with_causes(&error)))
+        unsafe { self.library.get::<T>(name) }.map(|symbol| *symbol).map_err(|error| Stop::Error(with_causes(&error)))
     }
 }
 
@@ -115,6 +123,11 @@ pub fn call(step: &Step, staged: &StagedTensors, program: &Loaded) -> Result<Ret
     let library = program.program.library.as_ref().ok_or_else(|| Stop::Error("nvcc has built nothing".into()))?;
     let (launcher, entry, params) = Launcher::find(step, program, library)?;
     let (mut packer, conditions) = (Packer::new(staged, true), &staged.example.recipe.conditions);
+    match step.calling {
+        Calling::Once if !launcher.called.borrow_mut().insert(step.place.clone()) => return Ok(Returned::Accepted),
+        Calling::OnCpu => packer.copy_tensors_to_host()?,
+        _ => {}
+    }
     let mut arguments = packer.pack_all(step, &params)?;
     staged.machine.device(if staged.is_for_launch { conditions.current_device } else { conditions.data_device })?;
 
@@ -133,6 +146,7 @@ pub fn call(step: &Step, staged: &StagedTensors, program: &Loaded) -> Result<Ret
         return Ok(Returned::Accepted);
     }
     ABANDONED.store(matches!(ending.how, How::Quit), Ordering::Relaxed);
+    packer.copy_outputs_back()?;
     let words = CStr::from_bytes_until_nul(&ending.words).unwrap_or_default().to_string_lossy();
     let failed = |kind, how: &str| Ok(Returned::Failed(Finding::from_text(kind, &format!("`{}` {how}", step.callee))));
     match ending.how {

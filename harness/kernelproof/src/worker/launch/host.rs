@@ -9,6 +9,7 @@ use crate::base::number::Number;
 use crate::base::text::unknown;
 use crate::example::{Example, Nudge};
 use crate::expr::Vars;
+use crate::worker::device::{Data, Written};
 
 /// The part of an example that a reference sees: all of it, or some items of a huge batch.
 pub struct Window {
@@ -64,13 +65,15 @@ pub struct Host<'a> {
     pub(crate) moved: Option<(usize, u64, f64)>,
     /// Finite differences need outputs that the case lacks. This maps each to the tensor whose shape it has.
     pub(crate) stand_ins: Option<&'a indexmap::IndexMap<String, String>>,
+    /// The launcher's outputs, which a check reads.
+    pub(crate) results: &'a [Written<'a>],
     /// What the reference has set, by the tensor's position.
     pub(crate) outputs: HashMap<usize, Computed>,
 }
 
 impl<'a> Host<'a> {
     pub(crate) fn new(example: &'a Example<'a>, window: &'a Window, nudge: Option<&'a Nudge>) -> Host<'a> {
-        Host { example, window, nudge, moved: None, stand_ins: None, outputs: HashMap::new() }
+        Host { example, window, nudge, moved: None, stand_ins: None, results: &[], outputs: HashMap::new() }
     }
 
     /// The value of a variable.
@@ -99,7 +102,7 @@ impl<'a> Host<'a> {
         Ok(self.example.tensors[self.find(name)?].dtype)
     }
 
-    /// An input's elements, in row-major order.
+    /// An input's elements, in row-major order. A check also reads the launcher's outputs so.
     pub fn values(&self, name: &str) -> Result<Vec<f64>> {
         let mut values = self.read(name, Number::float)?;
         if let Some((_, index, value)) = self.moved.filter(|moved| self.position(name) == Some(moved.0)) {
@@ -152,10 +155,13 @@ impl<'a> Host<'a> {
     fn read<T>(&self, name: &str, convert: fn(Number) -> T) -> Result<Vec<T>> {
         let position = self.example.named(name).ok_or_else(|| self.unknown(name))?;
         let tensor = &self.example.tensors[position];
-        if !tensor.role.is_input() {
-            return Err(format!("`{name}` is not an input").into());
-        }
-        let bytes = self.example.contents(tensor, self.window.parts[position].0.clone(), self.nudge)?;
+        let bytes = match self.results.iter().find(|result| result.tensor == position) {
+            Some(Written { data: Data::Host(bytes), .. }) => bytes.into(),
+            _ if tensor.role.is_input() => {
+                self.example.contents(tensor, self.window.parts[position].0.clone(), self.nudge)?
+            }
+            _ => return Err(format!("`{name}` is not an input").into()),
+        };
         let dtype = tensor.dtype;
         Ok((0..bytes.len() / dtype.size()).map(|index| convert(dtype.decode(dtype.read(&bytes, index)))).collect())
     }

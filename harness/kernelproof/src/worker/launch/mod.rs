@@ -11,7 +11,7 @@ mod vars;
 
 use std::any::{Any, TypeId};
 use std::cell::{OnceCell, RefCell};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -29,7 +29,7 @@ use super::device::{Buffer, StagedTensors};
 use super::protocol::Stop;
 use crate::base::finding::{Finding, Kind};
 use crate::case::Launcher;
-use crate::compile::{Program, rounding_positions};
+use crate::compile::{Arithmetic, Program};
 use crate::example::Step;
 
 /// What launchers and references return. `?` works on any error.
@@ -55,20 +55,26 @@ pub struct Loaded {
     program: Program,
     /// What has been loaded, by device and by its Rust type.
     cache: RefCell<HashMap<(usize, TypeId), Rc<dyn Any>>>,
-    rounding_positions: OnceCell<HashSet<String>>,
+    /// By the kernel's symbol.
+    arithmetic: OnceCell<HashMap<String, Arithmetic>>,
 }
 
 impl Loaded {
     pub fn new(program: Program) -> Loaded {
-        Loaded { program, cache: RefCell::default(), rounding_positions: OnceCell::new() }
+        Loaded { program, cache: RefCell::default(), arithmetic: OnceCell::new() }
     }
 
-    /// Whether the kernels of `steps` compute with a position in f32. For host code, all kernels count.
-    pub fn rounds_positions(&self, steps: &[Step]) -> bool {
+    /// The arithmetic of the kernels that `steps` launch. For host code, all kernels count.
+    pub fn arithmetic(&self, steps: &[Step]) -> Arithmetic {
         let ptx = || self.program.ptx.as_ref().and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
-        let rounding = self.rounding_positions.get_or_init(|| rounding_positions(&ptx()));
-        let mut kernels = steps.iter().filter_map(|step| self.program.kernels.get(&step.callee)).peekable();
-        if kernels.peek().is_none() { !rounding.is_empty() } else { kernels.any(|own| rounding.contains(&own.symbol)) }
+        let all = self.arithmetic.get_or_init(|| Arithmetic::of_kernels(&ptx()));
+        let launched = steps.iter().filter_map(|step| all.get(&self.program.kernels.get(&step.callee)?.symbol));
+        let launched = launched.copied().reduce(Arithmetic::with);
+        // Host code may launch a kernel any number of times, but takes each result through few of them.
+        let longest = all.values().map(|kernel| kernel.narrow_roundings).fold(0.0, f64::max);
+        let any =
+            || Some(Arithmetic { narrow_roundings: 2.0 * longest, ..all.values().copied().reduce(Arithmetic::with)? });
+        launched.or_else(any).unwrap_or(Arithmetic::UNKNOWN)
     }
 
     fn cached<T: 'static>(&self, device: usize, load: impl FnOnce(Ptx) -> Result<T>) -> Result<Rc<T>> {
@@ -113,8 +119,14 @@ pub fn start<'m>(
     let (name, returned) = match (launcher, program) {
         (Launcher::Inline(_), Some(program)) => return inline::launch(steps, staged, program),
         (Launcher::Cpp(_), Some(program)) => {
-            let step = &steps[0];
-            (&step.callee, cpp::call(step, staged, program).or_else(|error| error.report(step))?)
+            let mut last = (&String::new(), Returned::Accepted);
+            for step in steps.iter().take_while(|_| !was_abandoned()) {
+                last = (&step.callee, cpp::call(step, staged, program).or_else(|error| error.report(step))?);
+                if !matches!(last.1, Returned::Accepted) {
+                    break;
+                }
+            }
+            (&last.0.clone(), last.1)
         }
         (Launcher::Rust { name, .. }, _) => {
             let call = Call::new(staged, program)?;
@@ -141,17 +153,29 @@ fn call_rust(name: &str, launcher: impl FnOnce() -> Result) -> Returned {
 /// Runs a reference that works on the host.
 pub fn compute(reference: &Launcher, host: &mut Host, registry: &Registry) -> Result<(), Stop> {
     match reference {
-        Launcher::Rust { name, place } => {
-            // Only a hosted worker lacks one, since the parent has checked the names.
-            let reference = registry.references.get(name).ok_or_else(|| {
-                Stop::Error(format!("{place}: a Rust reference beside a Python launcher needs a Python with libpython"))
-            })?;
-            let result = catch_panic(|| reference(host).map_err(|error| with_causes(&*error))).flatten();
-            result.map_err(|cause| Stop::Error(format!("{place}: the reference `{name}` failed: {cause}")))
-        }
+        Launcher::Rust { name, place } => call_on_host(name, place, host, registry)?
+            .map_err(|cause| Stop::Error(format!("{place}: the reference `{name}` failed: {cause}"))),
         Launcher::Python { file, call } => python::compute(file, call, host),
         _ => Err(Stop::Unsupported("this form of reference".into())),
     }
+}
+
+/// Runs a check that works on the host, and gives its reason if it rejects the outputs.
+pub fn check(check: &Launcher, host: &mut Host, registry: &Registry) -> Result<Option<String>, Stop> {
+    match check {
+        Launcher::Rust { name, place } => Ok(call_on_host(name, place, host, registry)?.err()),
+        Launcher::Python { file, call } => python::check(file, call, host),
+        _ => Err(Stop::Unsupported("this form of check".into())),
+    }
+}
+
+/// Calls a Rust reference or check. The inner error is the function's own.
+fn call_on_host(name: &str, place: &str, host: &mut Host, registry: &Registry) -> Result<Result<(), String>, Stop> {
+    // Only a hosted worker lacks one, since the parent has checked the names.
+    let function = registry.references.get(name).ok_or_else(|| {
+        Stop::Error(format!("{place}: a Rust reference beside a Python launcher needs a Python with libpython"))
+    })?;
+    Ok(catch_panic(|| function(host).map_err(|error| with_causes(&*error))).flatten())
 }
 
 /// Turns a panic into its message.

@@ -1,7 +1,10 @@
 //! Measures of an example's inputs that say how far a correct kernel's rounding errors can grow.
 
 use crate::base::dtype::DType;
+use crate::case::Choices;
+use crate::compile::Arithmetic;
 use crate::example::{Example, Tensor, ValueKind};
+use crate::worker::check::compare::sample;
 
 /// Estimates the largest magnitude among the float inputs, if there are any.
 pub fn input_scale(example: &Example) -> Option<f64> {
@@ -24,11 +27,34 @@ pub fn largest_finite(values: impl IntoIterator<Item = f64>) -> f64 {
     values.into_iter().filter(|value| value.is_finite()).map(f64::abs).fold(0.0, f64::max)
 }
 
-/// Returns how far rounding to f32 can move a position along the longest dimension. An interpolating kernel mixes in
-/// that fraction of a neighbouring element.
-pub fn position_error(example: &Example) -> f64 {
-    let longest = example.tensors.iter().flat_map(|tensor| &tensor.shape).max().copied().unwrap_or(0);
-    4.0 * DType::F32.epsilon() * longest as f64
+/// Returns how far rounding to f32 can move a position: one along the longest dimension, or one that an integer input
+/// holds. An interpolating kernel mixes in that fraction of a neighbouring element, and a rotation turns by it.
+pub fn position_error(example: &Example, arithmetic: Arithmetic) -> f64 {
+    let dims = example.tensors.iter().flat_map(|tensor| &tensor.shape).filter(|_| arithmetic.rounds_index);
+    let is_integer_input = |tensor: &&Tensor| tensor.role.is_input() && !tensor.dtype.is_float();
+    let integers = example.tensors.iter().filter(is_integer_input).filter(|_| arithmetic.rounds_loaded_angle);
+    let positions = integers.flat_map(|tensor| {
+        let element =
+            |index| example.element(tensor, index, None).map_or(0.0, |bits| tensor.dtype.decode(bits).float());
+        sample(tensor.len, 1 << 16).into_iter().map(element)
+    });
+    4.0 * DType::F32.epsilon() * largest_finite(dims.map(|size| *size as f64).chain(positions))
+}
+
+/// Returns the magnitude that cancels in `x * s - mean * s` if an output normalises groups of one element, and else 0.
+///
+/// Such a group has no variance, so `s` is one over the root of the kernel's epsilon, which is taken to be 1e-6. A size
+/// that is 1 in every example is no group, and would only make every example's allowance wider.
+pub fn lone_amplification(example: &Example, output: usize) -> f64 {
+    let is_drawn = |name: &&str| {
+        example.case.var(name).is_some_and(|var| !matches!(&var.choices, Choices::OneOf(one) if one.len() == 1))
+    };
+    let has_lone_groups = |tensor: &Tensor| {
+        let mut dims = example.case.args[tensor.arg].shape.iter().zip(&tensor.shape).skip(1);
+        tensor.len == example.tensors[output].len
+            && dims.any(|(dim, size)| *size == 1 && dim.expr.vars().iter().any(is_drawn))
+    };
+    if float_inputs(example).any(has_lone_groups) { 2000.0 * input_scale(example).unwrap_or(0.0).min(4.0) } else { 0.0 }
 }
 
 /// Returns the factor by which a normalisation can amplify the rounding error of a mean, along any axis of any input.

@@ -3,10 +3,12 @@
 //! `docs/tolerance.md` gives the rule and its reasons, and names the terms: residue, mean, position and slope.
 
 mod conditioning;
+mod ties;
 
 use super::compare::{sample, values};
 use super::oracle::{Expected, Oracle};
 use super::rule::Rule;
+use crate::base::dtype::DType;
 use crate::base::number::Number;
 use crate::example::Nudge;
 use crate::worker::protocol::Stop;
@@ -30,7 +32,7 @@ pub struct Probe {
     pub got: Option<Number>,
     /// Whether the reference gives the launcher's result for a nearby input, in which case any distance passes.
     pub excused: bool,
-    rule: Rule,
+    pub rule: Rule,
     terms: Terms,
 }
 
@@ -45,6 +47,8 @@ struct Terms {
     residue: f64,
     /// The relative error that the rounding of a mean can cause.
     mean: f64,
+    /// The absolute error of normalising a group of one element, which no rerun shows.
+    lone: f64,
     /// The absolute error that the rounding of a position can cause.
     position: f64,
     /// How far each rerun moved the reference's value.
@@ -84,6 +88,10 @@ impl Probe {
         self.got.map_or(f64::INFINITY, |got| self.rule.error(got, self.want))
     }
 
+    pub fn output_scale(&self) -> f64 {
+        self.terms.output_scale
+    }
+
     pub fn allowance(&self) -> f64 {
         self.rule.allowance(self.want.float())
             + self.terms.residue.min(self.terms.output_scale / 1024.0)
@@ -92,8 +100,8 @@ impl Probe {
 
     /// Adds the mean and position terms, which assume what the kernel does and are not measured on the reference.
     fn assumed_terms(&self) -> f64 {
-        let Terms { mean, position, output_scale, .. } = self.terms;
-        mean * output_scale.min(self.want.float().abs().max(4.0)) + position.min(output_scale / 64.0)
+        let Terms { mean, lone, position, output_scale, .. } = self.terms;
+        mean * output_scale.min(self.want.float().abs().max(4.0)) + lone + position.min(output_scale / 64.0)
     }
 
     /// Whether the element is off by over 1/1024 and passes only by the assumed terms, which the ledger then lists.
@@ -131,7 +139,7 @@ impl Probe {
             // At a pole or at the edge of overflow, rounding decides whether the result is finite at all.
             Nudge::Independent { .. } => self.excused |= agrees || both_finite,
             Nudge::KeepTies { .. } => self.excused |= agrees,
-            Nudge::Resample { .. } => {}
+            Nudge::Resample { .. } | Nudge::Shift { .. } => {}
         }
     }
 }
@@ -167,35 +175,49 @@ fn output_scale(oracle: &Oracle, expected: &Expected) -> Result<f64, Stop> {
 
 /// Widens the probes' allowances until none is wrong, or rounding has explained all that it can.
 pub fn explain(oracle: &Oracle, probes: &mut [Probe]) -> Result<(), Stop> {
-    let example = oracle.example;
+    if probes.iter().any(|probe| probe.rule.ties.is_some()) {
+        ties::explain(oracle, probes)?;
+    }
     if !probes.iter().any(Probe::needs_reruns) {
         return Ok(());
     }
-    if oracle.setup.program.is_some_and(|program| program.rounds_positions(&example.launch)) {
-        let (error, input_scale) = (conditioning::position_error(example), conditioning::input_scale(example));
+    let (example, arithmetic) = (oracle.example, oracle.arithmetic());
+    if arithmetic.rounds_index || arithmetic.rounds_loaded_angle {
+        let (error, input_scale) =
+            (conditioning::position_error(example, arithmetic), conditioning::input_scale(example));
         for probe in probes.iter_mut().filter(|probe| probe.rule.rounding.is_some_and(|r| r.epsilon > f64::EPSILON)) {
             probe.terms.position = error * input_scale.unwrap_or(0.0).max(probe.terms.output_scale);
         }
     }
     let input_epsilons = conditioning::float_inputs(example).map(|tensor| tensor.dtype.epsilon());
     let Some(input_epsilon) = input_epsilons.reduce(f64::max) else { return Ok(()) };
-    let growths = probes.iter().filter(|probe| probe.needs_reruns()).filter_map(|probe| probe.rule.rounding);
-    let growth = growths.map(|rounding| rounding.growth).fold(f64::INFINITY, f64::min);
+    let roundings = probes.iter().filter(|probe| probe.needs_reruns()).filter_map(|probe| probe.rule.rounding);
+    let Some(least) = roundings.min_by(|a, b| a.growth.total_cmp(&b.growth)) else { return Ok(()) };
+    let (growth, narrow_growth) = (least.growth, least.growth.max(least.operand_growth));
     // An input cannot move by less than its precision, so a narrow one moves further and the response is scaled down.
-    let by = growth.max(2.0 * input_epsilon);
+    let by = narrow_growth.max(2.0 * input_epsilon);
+    let wide_by = by * growth / narrow_growth;
     let amplification = conditioning::mean_amplification(example);
     for probe in probes.iter_mut() {
         let Some(rounding) = probe.rule.rounding else { continue };
-        probe.terms.response_weight = rounding.growth / by;
+        probe.terms.response_weight = rounding.growth.max(rounding.operand_growth) / by;
+        // In a narrow type this term is large, so only a kernel that may normalise gets it.
+        let epsilon = if arithmetic.takes_root { rounding.epsilon } else { rounding.epsilon.min(DType::F32.epsilon()) };
         // A result that is off by more than a sixteenth has lost too much precision to be called right.
-        probe.terms.mean = (rounding.epsilon * amplification).min(1.0 / 16.0);
+        probe.terms.mean = (epsilon * amplification).min(1.0 / 16.0);
+        if arithmetic.takes_root {
+            let epsilon = epsilon.min(DType::F32.epsilon());
+            probe.terms.lone = epsilon * conditioning::lone_amplification(example, probe.tensor);
+            // A norm's gradient cancels for the element that dominates its group, however the inputs move.
+            probe.terms.residue = probe.terms.residue.max(64.0 * epsilon * probe.terms.output_scale);
+        }
     }
 
     for seed in 1..=INDEPENDENT_RERUNS {
         if !probes.iter().any(Probe::needs_reruns) {
             return Ok(());
         }
-        rerun(oracle, probes, Nudge::Independent { seed, by })?;
+        rerun(oracle, probes, Nudge::Independent { seed, by, wide_by })?;
         if seed == EARLY_VERDICT_RERUNS && probes.iter().any(|p| p.is_unexplained() && p.is_beyond_rounding()) {
             return Ok(());
         }

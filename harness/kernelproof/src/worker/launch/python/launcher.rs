@@ -11,11 +11,24 @@ use super::{Request, mistake};
 use crate::base::dtype::DType;
 use crate::base::finding::{Finding, Kind};
 use crate::case::HostCall;
-use crate::example::Step;
+use crate::example::{Step, Tensor};
 use crate::preload;
 use crate::worker::device::{Buffer, StagedTensors, heap};
 use crate::worker::launch::Returned;
 use crate::worker::protocol::Stop;
+
+/// A tensor's sizes and strides in whole elements of the library's. Packed elements are bytes there, so the last
+/// dimension is half as long, or the only one if rows do not end with a byte.
+fn as_libraries_see_it(tensor: &Tensor) -> (Vec<u64>, Vec<u64>) {
+    let (shape, strides) = tensor.declared_dims();
+    match shape.split_last() {
+        _ if !tensor.dtype.is_packed() => (shape.into(), strides),
+        Some((last, outer)) if last.is_multiple_of(2) => {
+            ([outer, &[last / 2]].concat(), strides.into_iter().map(|stride| stride.div_ceil(2)).collect())
+        }
+        _ => (vec![tensor.bytes()], vec![1]),
+    }
+}
 
 /// Calls the launcher, and returns when the devices are idle.
 pub fn launch(file: &Path, call: &HostCall, steps: &[Step], staged: &StagedTensors) -> Result<Returned, Stop> {
@@ -25,7 +38,9 @@ pub fn launch(file: &Path, call: &HostCall, steps: &[Step], staged: &StagedTenso
     for (position, (described, tensor)) in request.tensors.iter_mut().zip(&example.tensors).enumerate() {
         let Buffer { device, address, bytes, .. } = staged.buffer(position);
         let device = device.context.ordinal();
-        described["memory"] = json!({"device": device, "address": address, "bytes": bytes, "strides": tensor.strides});
+        let (shape, strides) = as_libraries_see_it(tensor);
+        (described["dtype"], described["shape"]) = (json!(tensor.declared), json!(shape));
+        described["memory"] = json!({"device": device, "address": address, "bytes": bytes, "strides": strides});
     }
     // Libraries each have a current stream of their own, and agree only on the default one. So a launcher that mixes
     // them passes the other examples, and is told by the late ones what it does wrong.

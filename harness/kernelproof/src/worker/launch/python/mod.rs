@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 pub use launcher::launch;
-pub use reference::compute;
+pub use reference::{check, compute};
 
 use crate::base::dtype::DType;
 use crate::case::{HostCall, Role};
@@ -33,6 +33,8 @@ struct Request<'a> {
     passed: BTreeSet<usize>,
     /// The positions of the tensors that returned values stand for, in order.
     results: Vec<usize>,
+    /// Whether the function judges the outputs, which it is then given as inputs.
+    is_check: bool,
     /// The launcher's device, stream and context, and on the virtual GPU the folder of the glue. This is null for a reference.
     gpu: Json,
 }
@@ -50,11 +52,20 @@ impl<'a> Request<'a> {
         }
         let (mut passed, mut results, mut described) = (BTreeSet::new(), Vec::new(), Vec::new());
         let arguments = parameters(arguments, &mut passed).map_err(|cause| mistake(call, cause))?;
-        for (position, (example::Tensor { name, role, dtype, .. }, shape)) in tensors.enumerate() {
+        for (position, (example::Tensor { name, role, declared, dtype, .. }, shape)) in tensors.enumerate() {
             results.extend((*role == Role::Out).then_some(position));
-            described.push(json!({"name": name, "role": role.name(), "dtype": dtype, "shape": shape}));
+            described.push(json!({"name": name, "role": role.name(), "dtype": dtype, "shape": shape, "complex": declared != dtype}));
         }
-        Ok(Request { file, function: &call.name, arguments, tensors: described, passed, results, gpu: Json::Null })
+        Ok(Request {
+            file,
+            function: &call.name,
+            arguments,
+            tensors: described,
+            passed,
+            results,
+            is_check: false,
+            gpu: Json::Null,
+        })
     }
 }
 

@@ -22,15 +22,7 @@ pub fn compute(file: &Path, call: &HostCall, host: &mut Host) -> Result<(), Stop
         request.results = stand_ins.values().filter_map(|name| example.named(name)).collect();
     }
     let done = interpreter::with(example.case, |python| {
-        let (mut elements, passed) = (Vec::new(), request.passed.iter().map(|position| &example.tensors[*position]));
-        for Tensor { name, dtype, .. } in passed.filter(|tensor| tensor.role.is_input()) {
-            let read = match dtype.is_float() {
-                true => host.values(name).map(|all| elements.extend(all.into_iter().flat_map(f64::to_le_bytes))),
-                false => host.integers(name).map(|all| elements.extend(all.into_iter().flat_map(i64::to_le_bytes))),
-            };
-            read.map_err(|cause| anyhow!(cause))?;
-        }
-        let given = match python.call(&request, &elements)?.answer {
+        let given = match python.call(&request, &elements(&request, host)?)?.answer {
             Answer::Returned(given) => given,
             Answer::Refusal(why)
             | Answer::Crash(why)
@@ -50,6 +42,34 @@ pub fn compute(file: &Path, call: &HostCall, host: &mut Host) -> Result<(), Stop
     done.map_err(|cause| mistake(call, format!("the reference `{}` failed: {cause:#}", call.name)))
 }
 
+/// Gives the function's reason if it rejects the outputs in `host`.
+pub fn check(file: &Path, call: &HostCall, host: &Host) -> Result<Option<String>, Stop> {
+    let tensors = host.example.tensors.iter().map(|tensor| (tensor, &tensor.shape));
+    let request = Request { is_check: true, ..Request::new(file, call, &arguments(call, host)?, tensors)? };
+    let done = interpreter::with(host.example.case, |python| {
+        match python.call(&request, &elements(&request, host)?)?.answer {
+            Answer::Returned(_) => Ok(None),
+            Answer::Refusal(why) => Ok(Some(why)),
+            Answer::Crash(why) | Answer::Mismatch(why) | Answer::Mistake(why) | Answer::TooLarge(why) => bail!(why),
+        }
+    });
+    done.map_err(|cause| mistake(call, format!("the check `{}` failed: {cause:#}", call.name)))
+}
+
+/// The elements of the tensors that the function reads, eight bytes each.
+fn elements(request: &Request, host: &Host) -> anyhow::Result<Vec<u8>> {
+    let (mut elements, passed) = (Vec::new(), request.passed.iter().map(|position| &host.example.tensors[*position]));
+    let is_read = |tensor: &&Tensor| tensor.role.is_input() || request.is_check && tensor.role.is_output();
+    for Tensor { name, dtype, .. } in passed.filter(is_read) {
+        let read = match dtype.is_float() {
+            true => host.values(name).map(|all| elements.extend(all.into_iter().flat_map(f64::to_le_bytes))),
+            false => host.integers(name).map(|all| elements.extend(all.into_iter().flat_map(i64::to_le_bytes))),
+        };
+        read.map_err(|cause| anyhow!(cause))?;
+    }
+    Ok(elements)
+}
+
 /// The call's arguments for the window, in which the batch and all that follows from it are smaller.
 fn arguments(call: &HostCall, host: &Host) -> Result<Vec<Argument>, Stop> {
     let (example, mut vars) = (host.example, host.window.vars.clone());
@@ -66,7 +86,8 @@ impl Tensors for Host<'_> {
     fn measure(&self, name: &str, member: Option<usize>, measure: Measure, dim: i64) -> Result<i64, String> {
         let whole = self.example.measure(name, member, measure, dim)?;
         let Some(position) = self.example.find(name, member) else { return Ok(whole) };
-        let shape = &self.window.parts[position].1;
+        let rank = self.example.tensors[position].declared_dims().0.len();
+        let shape = &self.window.parts[position].1[..rank];
         let dim = dim.rem_euclid(shape.len().max(1) as i64) as usize;
         let dims = match measure {
             Measure::Numel => &shape[..],

@@ -449,6 +449,22 @@ def launch(request: Spec, context: ctypes.c_uint64) -> None:
                 library.store(result, tensors[position], specs[position], gpu)
 
 
+def judge(function: Callable[..., Any], values: list[Any]) -> None:
+    """Calls a check, and raises `Refusal` if that rejects the outputs."""
+    try:
+        verdict = function(*values)
+    except BUGS:
+        raise
+    except Exception as error:
+        if isinstance(error, TypeError) and error.__traceback__ and not error.__traceback__.tb_next:
+            raise Mistake(str(error)) from None
+        raise Refusal(describe(error)) from None
+    if isinstance(verdict, bool) or "bool" in str(getattr(verdict, "dtype", "")):
+        raise Mistake("it returns a bool, and `True` could mean right or wrong; assert it instead")
+    if verdict:
+        raise Refusal(f"it returned {verdict}")
+
+
 def compute(request: Spec, inputs: dict[int, bytearray]) -> dict[int, Any]:
     """Runs a reference, and gives its outputs as arrays of 64-bit numbers."""
     function, library = prepare(request["file"], request["function"], False)
@@ -466,16 +482,23 @@ def compute(request: Spec, inputs: dict[int, bytearray]) -> dict[int, Any]:
         else:
             array = numpy.full(shape, math.nan if kind == "f" else 0x5A5A5A5A5A5A5A5A, wide)
         array = array.astype(bool) if kind == "b" else array
+        array = array.view("complex128")[..., 0] if specs[position]["complex"] else array
         return array if library is numpy else library.from_numpy(array)
 
     with numpy.errstate(all="ignore"):
+        if request["is_check"]:
+            judge(function, arguments(request, tensor, dtype))
+            return {}
         results = call(function, arguments(request, tensor, dtype), request)
     written = {position: tensor(position) for position in request["passed"] if "out" in specs[position]["role"]}
     outputs = {}
     for position, result in (written | results).items():
         if hasattr(result, "detach"):
             result = (result.double() if result.is_floating_point() else result).detach()
-        array = reshaped(numpy.asarray(result), specs[position])
+        array = numpy.asarray(result)
+        if specs[position]["complex"]:
+            array = numpy.stack([array.real, array.imag], axis=-1)
+        array = reshaped(array, specs[position])
         if array.dtype.kind not in "fiub":
             raise Mismatch(f"the result for `{specs[position]['name']}` holds {array.dtype}, not real numbers")
         is_float = "f" in (array.dtype.kind, DTYPES[specs[position]["dtype"]]["kind"])
@@ -503,7 +526,7 @@ def serve() -> None:
         request, inputs, outputs = json.loads(line), {}, {}
         for position in [] if request["gpu"] else request["passed"]:
             spec = request["tensors"][position]
-            if spec["role"].startswith("in"):
+            if spec["role"].startswith("in") or (request["is_check"] and spec["role"] == "out"):
                 inputs[position] = bytearray(requests.read(8 * math.prod(spec["shape"])))
         FILES.enter(os.path.dirname(request["file"]))
         answer: Spec

@@ -1,5 +1,7 @@
 //! Checks a case file and resolves its names. Every error starts with its `file:line:column`.
 
+mod launchers;
+
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -81,9 +83,15 @@ impl Loader {
         for (name, var) in file.vars {
             vars.push(self.var(name, var)?);
         }
-        let mut assumptions = Vec::new();
+        let all_tensors: Vec<String> = file.args.keys().cloned().collect();
+        let with_tensors = Names { tensors: all_tensors.clone(), ..self.names.clone() };
+        let (mut assumptions, mut layout_assumptions) = (Vec::new(), Vec::new());
         for (position, text) in file.assume.map_or(Vec::new(), Form::into_vec).iter().enumerate() {
-            let formula = self.formula(&format!("assume.{position}"), text)?;
+            let formula = self.formula_with(&with_tensors, &format!("assume.{position}"), text)?;
+            if formula.expr.measures_tensors() {
+                layout_assumptions.push(formula);
+                continue;
+            }
             let last = vars.iter_mut().rfind(|var| formula.expr.vars().contains(&var.name.as_str()));
             last.map_or(&mut assumptions, |var| &mut var.assumptions).push(formula);
         }
@@ -91,7 +99,6 @@ impl Loader {
         let refuse = self.optional("refuse", &file.refuse)?;
 
         let tolerance = file.tolerance.map_or(Ok(Tolerance::Rounding(None)), |t| self.tolerance("tolerance", t))?;
-        let all_tensors: Vec<String> = file.args.keys().cloned().collect();
         let mut args = Vec::new();
         for (name, tensor) in file.args {
             args.push(self.arg(name, tensor, &tolerance, &args, &all_tensors)?);
@@ -103,9 +110,11 @@ impl Loader {
             source,
             vars,
             assumptions,
+            layout_assumptions,
             args,
             launch: self.launcher("launch", file.launch)?,
             reference: file.reference.map(|reference| self.launcher("reference", reference)).transpose()?,
+            check: file.check.map(|check| self.launcher("check", check)).transpose()?,
             promises: file.promises,
             skip_sanitizers: (file.skip_sanitizers.into_iter())
                 .map(|(tool, reason)| Ok((self.skipped(&tool)?, reason)))
@@ -133,6 +142,8 @@ impl Loader {
         let of_launchers = case.promises.iter().any(|promise| *promise != Promise::Deterministic);
         self.require(!(inline && of_launchers), "promises", "an inline launch can only promise `deterministic`")?;
         self.require(!(inline && case.refuse.is_some()), "refuse", "an inline launch cannot refuse; use `assume`")?;
+        let is_on_cpu = case.launch.calls().iter().any(|call| call.calling == Calling::OnCpu);
+        self.require(!is_on_cpu, "launch", "`cpu` is for a `reference` or a `check`; a launcher in C++ is `cpp`")?;
         for arg in &case.args {
             let Some(alias) = &arg.alias else { continue };
             let input = case.args.iter().find(|other| other.name == *alias && other.role == Role::In);
@@ -286,7 +297,8 @@ impl Loader {
         let path = |key: &str| format!("args.{name}{key}");
         self.new_name(&path(""), &name)?;
         let role = file.role.unwrap_or(Role::In);
-        let filled = file.values.is_some() || !file.regions.is_empty();
+        let has_default_values = file.values.is_none();
+        let filled = !has_default_values || file.sentinel.is_some() || !file.regions.is_empty();
         self.require(role.is_input() || !filled, &path(".values"), "only `in` and `inout` tensors have values")?;
         self.require(role.is_output() || file.unspecified.is_none(), &path(".unspecified"), "this is no output")?;
 
@@ -294,7 +306,7 @@ impl Loader {
         let inputs = reading(earlier.iter().filter(|arg| arg.role.is_input()).map(|arg| arg.name.clone()).collect());
         let regions = file.regions.into_iter().enumerate().map(|(position, region)| {
             let path = path(&format!(".regions.{position}"));
-            Ok((self.formula_with(&inputs, &path, &region.condition)?, self.values(&path, region.values)?))
+            Ok((self.formula_with(&inputs, &path, &region.condition)?, self.values(&path, region.values, &inputs)?))
         });
         let shape =
             file.shape.iter().enumerate().map(|(dim, text)| self.formula(&path(&format!(".shape.{dim}")), text));
@@ -310,7 +322,10 @@ impl Loader {
             dtype: dtype?,
             shape: shape.collect::<Result<_>>()?,
             role,
-            values: file.values.map_or(Ok(Values::Normal), |values| self.values(&path(".values"), values))?,
+            values: file.values.map_or(Ok(Values::Normal), |values| self.values(&path(".values"), values, &inputs))?,
+            has_default_values,
+            inherits_tolerance: file.tolerance.is_none(),
+            sentinel: self.optional(&path(".sentinel"), &file.sentinel)?,
             regions: regions.collect::<Result<_>>()?,
             unspecified: unspecified.transpose()?,
             layouts: file.layout.unwrap_or(Layouts::Contiguous),
@@ -323,11 +338,13 @@ impl Loader {
         })
     }
 
-    fn values(&self, path: &str, file: ValuesFile) -> Result<Values> {
-        const KINDS: [(&str, Values); 8] = [
+    /// `inputs` are the names that a formula for the elements may read.
+    fn values(&self, path: &str, file: ValuesFile, inputs: &Names) -> Result<Values> {
+        const KINDS: [(&str, Values); 9] = [
             ("normal", Values::Normal),
             ("finite", Values::Finite),
             ("any", Values::Any),
+            ("bits", Values::Bits),
             ("flow", Values::Flow),
             ("coords", Values::Coords(None)),
             ("sorted", Values::Sorted(None)),
@@ -335,7 +352,11 @@ impl Loader {
             ("permutation", Values::Permutation),
         ];
         Ok(match file {
+            // A variable named `bits` goes before the word.
             Form::Scalar(text) => match KINDS.into_iter().find(|kind| kind.0 == text.0) {
+                Some((_, Values::Bits)) if self.names.vars.contains(&text.0) => {
+                    Values::Constant(self.formula(path, &text)?)
+                }
                 Some((_, values)) => values,
                 None if is_word(&text.0) && self.formula(path, &text).is_err() => {
                     return Err(self.error(path, unknown("kind of values", &text.0, KINDS.map(|kind| kind.0))));
@@ -345,6 +366,8 @@ impl Loader {
             Form::Map(StructureFile::Coords(range)) => Values::Coords(Some(self.range(path, &range)?)),
             Form::Map(StructureFile::Sorted(range)) => Values::Sorted(Some(self.range(path, &range)?)),
             Form::Map(StructureFile::Offsets(total)) => Values::Offsets(Some(self.formula(path, &total)?)),
+            Form::Map(StructureFile::Distinct(range)) => Values::Distinct(self.range(path, &range)?),
+            Form::Map(StructureFile::Formula(text)) => Values::Formula(self.formula_with(inputs, path, &text)?),
             Form::List(never) => match never {},
         })
     }
@@ -361,46 +384,6 @@ impl Loader {
             }
             (None, None, Some(dtype)) => Ok(Tolerance::Rounding(Some(self.formula(path, &dtype)?))),
             _ => Err(self.error(path, "give one of `exact`, `{ulp}`, `{rtol, atol}` or `{compute}`")),
-        }
-    }
-
-    fn launcher(&self, path: &str, file: LauncherFile) -> Result<Launcher> {
-        let place = self.places.of(path);
-        let call = |text: &str| HostCall::parse(text, &self.names, &place).map_err(|message| self.error(path, message));
-        Ok(match file {
-            Form::Scalar(text) => Launcher::Inline(vec![self.launch(path, Form::Scalar(text))?]),
-            Form::List(items) => {
-                let launches = items.into_iter().enumerate().map(|(n, item)| self.launch(&format!("{path}.{n}"), item));
-                let launches: Vec<_> = launches.collect::<Result<_>>()?;
-                self.require(!launches.is_empty(), path, "the list of launches is empty")?;
-                Launcher::Inline(launches)
-            }
-            Form::Map(file) if file.run.is_some() => Launcher::Inline(vec![self.launch(path, Form::Map(file))?]),
-            Form::Map(file) => match (file.rust, file.cpp, file.python, file.condition, file.large_shared) {
-                (Some(name), None, None, None, false) => Launcher::Rust { name, place },
-                (None, Some(text), None, None, false) => Launcher::Cpp(call(&text)?),
-                (None, None, Some(text), None, false) => {
-                    let (stem, text) = text
-                        .split_once(".py:")
-                        .ok_or_else(|| self.error(path, "expected `file.py:function(params)`"))?;
-                    Launcher::Python { file: self.existing(path, format!("{stem}.py").as_ref())?, call: call(text)? }
-                }
-                _ => return Err(self.error(path, "give one of `run`, `rust`, `cpp` or `python`; `if` goes with `run`")),
-            },
-        })
-    }
-
-    fn launch(&self, path: &str, file: Form<String, yaml::Never, LaunchFile>) -> Result<Launch> {
-        let parse = |path: &str, text: &str| {
-            Launch::parse(text, &self.names, &self.places.of(path)).map_err(|message| self.error(path, message))
-        };
-        match file {
-            Form::Scalar(text) => parse(path, &text),
-            Form::Map(LaunchFile { run: Some(text), condition, large_shared, rust: None, cpp: None, python: None }) => {
-                let condition = self.optional(&format!("{path}.if"), &condition)?;
-                Ok(Launch { condition, large_shared, ..parse(&format!("{path}.run"), &text)? })
-            }
-            _ => Err(self.error(path, "a launch in a list is a string or `{if, run}`")),
         }
     }
 

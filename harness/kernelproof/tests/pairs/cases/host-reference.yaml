@@ -1,0 +1,10 @@
+# The reference is the file's own CPU function.
+source: host-reference.cu
+vars:
+  BUG: [0, 1]
+  n: 1..=10_000
+args:
+  x: {dtype: f32, shape: [n]}
+  y: {dtype: f32, shape: [n], role: out}
+launch: {cpp: "run<BUG>(x, y, n, stream)"}
+reference: {cpu: "reference_cpu(x, y, n)"}
