@@ -53,7 +53,7 @@ fn launcher_name(launcher: &Launcher) -> String {
             join(kernels, ", ")
         }
         Launcher::Rust { name, .. } => format!("{} (Rust)", name.escape_debug()),
-        Launcher::Cpp(call) => format!("{} (C++)", call.name),
+        Launcher::Cpp(calls) => format!("{} (C++)", join(calls.iter().map(|call| &call.name), ", ")),
         Launcher::Python { call, .. } => format!("{} (Python)", call.name),
     }
 }

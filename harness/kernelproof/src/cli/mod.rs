@@ -28,6 +28,9 @@ use crate::{pool, worker};
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Say what is being done: each build and stage, and with -vv each example
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
 }
 
 #[derive(Subcommand)]
@@ -73,7 +76,9 @@ impl Suite {
 }
 
 fn dispatch(suite: &Suite) -> Exit {
-    let done = match Cli::parse().command {
+    let Cli { command, verbose } = Cli::parse();
+    progress::start_log(verbose);
+    let done = match command {
         Command::Run(run) => run.run(suite),
         Command::Exec(exec) => exec.run(),
         Command::Compile(compile) => compile.run(),

@@ -35,6 +35,7 @@ pub fn cached<T: Serialize + DeserializeOwned>(
     if let Some(result) = earlier() {
         return Ok(result);
     }
+    tracing::info!("compiling in {}", folder.display());
     let mut trace = Trace::default();
     let result = build(&folder, &mut trace)?;
     if let Some(json) = trace.finish().and_then(|inputs| serde_json::to_string(&(&result, inputs)).ok()) {

@@ -1,6 +1,7 @@
 //! One case in progress on one device: runs an example, and enters what became of it in the ledger.
 
 use std::collections::VecDeque;
+use std::fmt;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
@@ -65,6 +66,12 @@ pub enum Verdict {
     Failed,
     /// The example did not run to its end. The state says why.
     Skipped(State),
+}
+
+impl fmt::Display for CaseRun<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} on {}", self.names.0, self.names.1)
+    }
 }
 
 impl<'c> CaseRun<'c> {
@@ -143,6 +150,7 @@ impl<'c> CaseRun<'c> {
 
     /// Runs a request, and judges nothing.
     pub fn execute(&mut self, id: ExecutorId, request: &Request) -> Result<Outcome> {
+        tracing::debug!("{self}: {} runs {}", self.abilities(id).name, vars::describe(&request.example.recipe.vars));
         match self.executor(id) {
             Ok(executor) => request.run_on(executor),
             Err(state) => Ok(Outcome::stopped(match state.reason().cloned() {

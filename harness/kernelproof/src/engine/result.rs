@@ -156,6 +156,8 @@ pub struct Reported {
     pub callers: Vec<String>,
     /// The earlier access of a race.
     pub other_location: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_callers: Vec<String>,
     pub block: Option<[u32; 3]>,
     pub thread: Option<[u32; 3]>,
     pub map: Option<MismatchMap>,
@@ -183,11 +185,13 @@ impl Reported {
     /// A finding with no example.
     pub fn new(finding: Finding, found_by: String) -> Reported {
         let mut lines = finding.site.stack.iter().map(ToString::to_string);
+        let mut other = finding.other.iter().flat_map(|other| &other.stack).map(ToString::to_string);
         Reported {
             kind: finding.kind,
             location: lines.next(),
             callers: lines.collect(),
-            other_location: finding.other.and_then(|other| other.stack.first().map(ToString::to_string)),
+            other_location: other.next(),
+            other_callers: other.collect(),
             message: finding.message,
             details: finding.details,
             block: finding.site.thread.map(|(block, _)| block),

@@ -1,6 +1,7 @@
 //! Results, as people and other programs read them.
 
 mod annotations;
+mod explain;
 mod html;
 mod junit;
 mod lcov;
@@ -200,7 +201,13 @@ fn word(status: Status) -> &'static str {
 
 /// Every `file:line` of a finding, its own first.
 fn locations(finding: &Reported) -> impl Iterator<Item = &str> {
-    finding.location.iter().chain(&finding.callers).chain(&finding.other_location).map(String::as_str)
+    finding
+        .location
+        .iter()
+        .chain(&finding.callers)
+        .chain(&finding.other_location)
+        .chain(&finding.other_callers)
+        .map(String::as_str)
 }
 
 fn file_and_line(location: &str) -> Option<(&str, usize)> {

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+pub use super::explain::finding;
 use super::{Report, lcov, ledger};
 use crate::base::text::{count, join};
 use crate::engine::{CaseResult, Reported, Settings};
@@ -122,22 +123,6 @@ pub fn inert(text: &str) -> String {
 pub fn printable(text: &str) -> String {
     let is_unfit = |c: char| (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{fffe}' | '\u{ffff}');
     text.replace(is_unfit, "\u{fffd}")
-}
-
-pub fn finding(finding: &Reported) -> Vec<String> {
-    let thread = finding
-        .block
-        .zip(finding.thread)
-        .map(|(block, thread)| format!("   block ({}) thread ({})", join(block, ","), join(thread, ",")));
-    let mut lines = vec![format!("{}: {}", finding.kind, finding.message)];
-    lines.extend(
-        finding.location.iter().map(|location| format!("  --> {location}{}", thread.clone().unwrap_or_default())),
-    );
-    let other = finding.other_location.iter().filter(|other| Some(*other) != finding.location.as_ref());
-    lines.extend(finding.callers.iter().map(|caller| format!("      called from {caller}")));
-    lines.extend(other.map(|other| format!("  and {other}")));
-    lines.extend(finding.details.iter().map(|detail| format!("  {detail}")));
-    lines
 }
 
 fn example(finding: &Reported) -> Vec<String> {

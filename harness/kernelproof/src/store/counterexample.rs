@@ -56,9 +56,9 @@ impl Counterexample {
     }
 
     /// Its name follows from its recipe, so finding it twice saves it once.
-    pub fn save_in(&self, folder: &Path) -> Result<PathBuf> {
+    pub fn save_in(&self, folder: &Path, suffix: &str) -> Result<PathBuf> {
         let name = blake3::hash(&serde_json::to_vec(&(&self.case, &self.set, &self.recipe))?).to_hex();
-        let path = folder.join(format!("{}.yaml", &name[..8]));
+        let path = folder.join(format!("{}{suffix}.yaml", &name[..8]));
         files::replace(&path, serde_yaml::to_string(self)?)?;
         Ok(path)
     }

@@ -100,3 +100,24 @@ fn a_case_with_no_named_examples_gets_some_at_its_first_accept() {
     project.write("cases/factor.cuh", "#define FACTOR x[i] * 0.31f");
     assert_eq!(project.run("--examples 4 --seed 9").exits(1).finding()["kind"], "snapshot");
 }
+
+#[test]
+fn a_run_that_is_stopped_while_it_shrinks_keeps_its_finding() {
+    use std::io::{BufRead, BufReader};
+    // Small examples never end, so the run is still shrinking when it is killed.
+    let source =
+        "__global__ void k(int* x, int n) { if (n < 100) while (*(volatile int*)x != 12345) ++x[1]; x[2] = 0; }";
+    let case = "source: k.cu\nvars: {n: 1..=1000}\nargs: {x: {dtype: i32, shape: [2 + 0 * n], role: inout}}\nlaunch: k<<<1, 1>>>(x, n)";
+    let project = Project::new(&[("k.cu", source), ("k.yaml", case)]);
+    let mut run = project.command().args(["run", "--seed", "1"]).stderr(std::process::Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(run.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let news = lines.find(|line| line.contains("found out-of-bounds at k.cu:1")).unwrap();
+    run.kill().unwrap();
+    run.wait().unwrap();
+    let file = news.rsplit_once("as ").unwrap().1.trim_end_matches(')');
+    project.kernelproof(&["replay", file]).exits(1).says("out-of-bounds").says(">    1 | __global__ void k");
+
+    let project = Project::new(&[("k.cu", "__global__ void k(int* x, int n) { x[2] = 0; }"), ("k.yaml", case)]);
+    project.run("-v --examples 4").exits(1).says("k on virtual:sm_90: random examples");
+    assert_eq!(std::fs::read_dir(project.path().join("snapshots/k")).unwrap().count(), 1);
+}

@@ -52,6 +52,7 @@ pub fn investigate(run: &mut CaseRun, trial: Trial, outcome: &Outcome) -> Result
             // The executor that names the cause is the cheaper to shrink on, if it shows this bug.
             let located = cause.iter().find(|cause| cause.finding.kind == finding.kind);
             let own = outcome.findings.iter().find(|own| own.is_same_bug(finding)).unwrap_or(&outcome.findings[0]);
+            let unshrunk = report::announce(run, trial, finding);
             let smallest =
                 reproduce::minimise(run, trial, Sighting { finding: own.clone(), by: trial.executor }, located)?;
             // Should the smallest example show only what is known or waived, the bug is reported where it was seen.
@@ -60,6 +61,8 @@ pub fn investigate(run: &mut CaseRun, trial: Trial, outcome: &Outcome) -> Result
                 report::report(run, trial, reproduce::Smallest { recipe, steps: 0, seen })?;
             }
             run.bugs.add(finding.clone());
+            // The smallest example has taken its place.
+            let _ = unshrunk.map(std::fs::remove_file);
         }
     }
     let has_failed = !seen.is_empty();

@@ -19,6 +19,20 @@ use crate::store::counterexample::Counterexample;
 /// One example shows at most this many findings.
 const MAX_FINDINGS: usize = 6;
 
+/// Says at once what was found, and saves the example as it is, so that a run that is stopped while it shrinks loses
+/// nothing. Returns the file.
+pub fn announce(run: &CaseRun, trial: Trial, finding: &Finding) -> Option<PathBuf> {
+    if trial.name.is_some() || run.case.expect.is_some() {
+        return None;
+    }
+    let unshrunk = reported(run, finding.clone(), trial.executor, &trial.example.recipe);
+    let saved = save(run, &unshrunk, "-unshrunk").ok();
+    let place = finding.location().map(|line| format!(" at {line}")).unwrap_or_default();
+    let kept = saved.as_ref().map(|path| format!(" (kept meanwhile as {})", shown(path))).unwrap_or_default();
+    tracing::warn!("{run}: found {}{place}: {}; shrinking{kept}", finding.kind, finding.message);
+    saved
+}
+
 /// Adds the findings of an example that are new to the case's, and says whether there were any.
 pub fn report(run: &mut CaseRun, trial: Trial, Smallest { recipe, steps, mut seen }: Smallest) -> Result<bool> {
     seen.retain(|sighting| !bugs::waive(run, &sighting.finding));
@@ -42,7 +56,10 @@ pub fn report(run: &mut CaseRun, trial: Trial, Smallest { recipe, steps, mut see
     let counterexample = match trial.name {
         Some(name) => name.ends_with(".yaml").then(|| name.to_owned()),
         None if all.iter().any(|finding| finding.expected) => None,
-        None => save(run, &all[0]).map_err(|error| run.tally.warnings.push(format!("{error:#}"))).ok(),
+        None => save(run, &all[0], "")
+            .map(|path| shown(&path))
+            .map_err(|error| run.tally.warnings.push(format!("{error:#}")))
+            .ok(),
     };
     let inputs = run.example(&recipe)?.notable(all[0].kind == Kind::Mismatch);
     for finding in &mut all {
@@ -67,7 +84,7 @@ pub fn reported(run: &CaseRun, finding: Finding, by: ExecutorId, recipe: &Recipe
 }
 
 /// Saves it beside the snapshots where that is allowed, and otherwise where it can still be replayed.
-fn save(run: &CaseRun, finding: &Reported) -> Result<String> {
+fn save(run: &CaseRun, finding: &Reported, suffix: &str) -> Result<PathBuf> {
     let (path, settings) = (&run.case.origin.path, run.settings);
     let in_project = || path.strip_prefix(project_folder(path)).unwrap_or(path).to_owned();
     let (folder, case): (PathBuf, PathBuf) = match &settings.artifacts {
@@ -78,7 +95,7 @@ fn save(run: &CaseRun, finding: &Reported) -> Result<String> {
     let derived = run.case.origin.pins.iter().filter(|(name, _)| !finding.vars.contains_key(name)).cloned().collect();
     let words = format!("{}: {}", finding.kind, finding.message);
     let saved = Counterexample::new(case, words, run.names.1.clone(), derived, finding.recipe.clone());
-    Ok(shown(&saved.built_with(&settings.compiler(), &settings.options).save_in(&folder)?))
+    saved.built_with(&settings.compiler(), &settings.options).save_in(&folder, suffix)
 }
 
 /// Shrinking drops the conditions that a failure does not need, so those that are left are its cause.

@@ -28,18 +28,22 @@ pub fn run_case(run: &mut CaseRun) -> Result<()> {
     let mut generator = generator(run)?;
     let boundaries = boundaries::plan(run, &mut generator)?;
 
+    tracing::info!("{run}: stored examples");
     let departures = stored::run(run, stored)?;
     // `--examples` fixes the total. Boundaries get up to a quarter, and random examples whatever they leave.
     let (total, before) = (run.settings.examples, run.tally.examples);
     let reserved = total.map(|total| boundaries.len().min(total / 4));
+    tracing::info!("{run}: random examples");
     let mut random = random::Stage::new(generator);
     random.run(run, total.zip(reserved).map(|(total, reserved)| total - reserved))?;
+    tracing::info!("{run}: boundaries");
     boundaries::run(run, boundaries, reserved)?;
     if let Some(total) = total.filter(|_| !run.bugs.has_any()) {
         random.run(run, Some(total.saturating_sub(run.tally.examples - before)))?;
     }
     require_an_example(run)?;
 
+    tracing::info!("{run}: promises and second passes");
     let reusable = std::mem::take(&mut run.reusable);
     let recipes = promises::cheapest(&reusable);
     promises::late_inputs(run, &reusable)?;
@@ -49,6 +53,7 @@ pub fn run_case(run: &mut CaseRun) -> Result<()> {
         run.ledger.settle(Check::Gradient, none("no small example had a smooth point"));
         run.ledger.settle(Check::Refusal, none("no example was one that must be refused"));
     }
+    tracing::info!("{run}: snapshots");
     snapshots::run(run, departures)
 }
 
@@ -74,9 +79,9 @@ pub fn generator<'c>(run: &CaseRun<'c>) -> Result<Generator<'c>> {
     let example = Generator::new(run.case, run.info, run.seed, Constants::default()).ordinary()?;
     let program = run.backend.program(&example)?.unwrap_or_default();
     let ptx = program.ptx.as_ref().map(std::fs::read_to_string).transpose()?;
-    let kernels = example.launch.iter().filter_map(|step| program.kernels.get(&step.callee));
-    let symbols = Vec::from_iter(kernels.map(|kernel| kernel.symbol.as_str()));
-    Ok(Generator::new(run.case, run.info, run.seed, Constants::of(run.case, ptx.as_deref(), &symbols)))
+    let kernels =
+        example.launch.iter().filter_map(|step| Some((program.kernels.get(&step.callee)?.symbol.as_str(), step)));
+    Ok(Generator::new(run.case, run.info, run.seed, Constants::of(&example, ptx.as_deref(), &Vec::from_iter(kernels))))
 }
 
 /// A case whose conditions rule out every launch is a mistake, and its outputs being unwritten is no finding.
@@ -98,7 +103,8 @@ fn require_a_launch(run: &CaseRun) -> Result<()> {
 fn require_an_example(run: &CaseRun) -> Result<()> {
     let path = || shown(&run.case.origin.path);
     ensure!(run.tally.examples > 0, "{}: no example ran to its end", path());
-    let is_all_waived = run.bugs.was_cut_short_by_waiver && run.bugs.reported.is_empty() && !run.tally.completed_a_launch;
+    let is_all_waived =
+        run.bugs.was_cut_short_by_waiver && run.bugs.reported.is_empty() && !run.tally.completed_a_launch;
     ensure!(!is_all_waived, "{}: a waived finding ends every launch, so nothing was checked", path());
     ensure!(run.tally.launched || run.bugs.has_any(), "{}: no example launched a kernel", path());
     Ok(())

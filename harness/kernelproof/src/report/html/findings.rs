@@ -50,6 +50,7 @@ fn finding(report: &Report, finding: &Reported) -> Html {
     parts.extend(finding.location.iter().map(|at| excerpt(at, format!("{at}{thread}"))));
     parts.extend(finding.callers.iter().map(|at| excerpt(at, format!("called from {at}"))));
     parts.extend(finding.other_location.iter().map(|at| excerpt(at, format!("and {at}"))));
+    parts.extend(finding.other_callers.iter().map(|at| excerpt(at, format!("called from {at}"))));
     parts.into_iter().chain(finding.map.iter().map(mismatch_map)).collect()
 }
 
