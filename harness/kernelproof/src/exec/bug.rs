@@ -159,11 +159,16 @@ impl Locator {
         const SYSTEM_FOLDERS: [&str; 3] = ["/usr/include", "/usr/lib", "/rustc"];
         const FRAMEWORKS: [&str; 4] = ["torch", "triton", "cupy", "nvidia"];
         // Headers of NVIDIA's and of the C++ library have these in their paths wherever they were installed.
-        const MARKS: [&str; 5] =
-            ["/targets/x86_64-linux/", "/targets/sbsa-linux/", "/include/c++/", "/cuda/include/", "/.cargo/registry/"];
+        const MARKS: [&str; 4] =
+            ["/targets/x86_64-linux/", "/targets/sbsa-linux/", "/include/c++/", "/.cargo/registry/"];
         let file = std::path::absolute(&line.file).unwrap_or_default();
         let is_of_framework = |packages: &Path| FRAMEWORKS.iter().any(|name| file.starts_with(packages.join(name)));
+        // A project may have a `cuda/include` of its own. A toolkit's has the runtime's header, or is on another machine.
+        let is_toolkits = |folder: &Path| {
+            folder.ends_with("cuda/include") && (folder.join("cuda_runtime.h").exists() || !folder.exists())
+        };
         !(line.file == NO_SOURCE
+            || file.ancestors().any(is_toolkits)
             || SYSTEM_FOLDERS.iter().any(|folder| file.starts_with(folder))
             || self.toolkit_folders.iter().any(|folder| file.starts_with(folder))
             || paths::python_packages(&file).is_some_and(is_of_framework)

@@ -41,8 +41,9 @@ pub fn run(mut command: Command, server: &Server) -> Ending {
     });
     COMMAND.store(0, SeqCst);
     let status = status.map_err(|error| format!("cannot run {}: {error}", command.get_program().display()));
-    // A command that takes Ctrl-C in its stride, as an interactive Python does, was not cut short.
-    if status.as_ref().is_ok_and(ExitStatus::success) {
+    // A command that takes Ctrl-C in its stride, as an interactive Python does, was not cut short. One that exits with
+    // 0 on SIGTERM, having saved its state, was.
+    if status.as_ref().is_ok_and(ExitStatus::success) && STOP_SIGNAL.load(SeqCst) == libc::SIGINT {
         STOP_SIGNAL.store(0, SeqCst);
     }
     let left_running = wait_for_descendants(server);

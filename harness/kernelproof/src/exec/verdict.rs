@@ -5,6 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use super::process::Ending;
 use super::session::Session;
 use crate::base::check::Check;
+use crate::base::finding::Kind;
 use crate::base::text::{self, count, join};
 use crate::engine::CaseResult;
 use crate::ledger::{Cause, Entry, State};
@@ -72,6 +73,10 @@ fn gaps(session: &Session, ending: &Ending, has_failed: bool) -> Vec<Entry> {
     }
     for (waiver, _) in session.waivers.iter().filter(|(_, has_matched)| *has_matched) {
         add(waiver.to_string(), Cause::WaivedFinding, format!("it is waived ({})", waiver.reason));
+        if matches!(waiver.kind, Kind::OutOfBounds | Kind::Misaligned | Kind::Trap | Kind::Timeout) {
+            let why = "as on hardware, its process can launch nothing until the device is reset";
+            add(format!("the launches after {waiver}"), Cause::WaivedFinding, why.into());
+        }
     }
     if session.unassembled_modules > 0 {
         let subject = format!("the registers, stack and validity of {}", count(session.unassembled_modules, "module"));

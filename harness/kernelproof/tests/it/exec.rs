@@ -163,6 +163,11 @@ fn an_interrupted_run_stops_its_command_and_keeps_what_was_found() {
     let result = &serde_json::from_str::<Value>(&project.read("report.json")).unwrap()["results"][0];
     assert!(result["findings"].to_string().contains(r#""kind":"race""#), "{result:#}");
     assert!(result["reason"].as_str().unwrap().contains("interrupted by signal 15"), "{result:#}");
+
+    // A command that tidies up and succeeds was cut short all the same.
+    exec(&project, "", r#"trap 'exit 0' TERM; "$0" clean; kill $PPID; while sleep 0.1; do :; done"#)
+        .exits(2)
+        .says("interrupted by signal 15");
 }
 
 #[test]

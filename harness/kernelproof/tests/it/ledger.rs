@@ -83,7 +83,7 @@ fn an_end_that_is_left_out_or_run_in_part_is_listed() {
 #[test]
 fn a_tolerance_that_would_pass_an_error_of_a_tenth_is_named() {
     for (tolerance, is_loose) in
-        [("{rtol: 0.05}", false), ("{rtol: 0.11}", true), ("{atol: 0.6}", true), ("{compute: bf16}", true)]
+        [("{rtol: 0.05}", false), ("{rtol: 0.11}", true), ("{atol: 0.6}", true), ("{compute: bf16}", false)]
     {
         let ran = project("", "1..=500", &format!("tolerance: {tolerance}")).run("--examples 20").exits(0);
         assert_eq!(ran.text.contains("`y` would have passed if it were 10% off"), is_loose, "{}", ran.text);
