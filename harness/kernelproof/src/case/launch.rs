@@ -18,7 +18,7 @@ pub enum Launcher {
     Cpp(Vec<HostCall>),
     Python {
         file: PathBuf,
-        call: HostCall,
+        call: Box<HostCall>,
     },
 }
 
@@ -31,7 +31,7 @@ impl Launcher {
     pub fn calls(&self) -> &[HostCall] {
         match self {
             Launcher::Cpp(calls) => calls,
-            Launcher::Python { call, .. } => std::slice::from_ref(call),
+            Launcher::Python { call, .. } => std::slice::from_ref(&**call),
             _ => &[],
         }
     }

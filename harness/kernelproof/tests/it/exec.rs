@@ -165,7 +165,7 @@ fn an_interrupted_run_stops_its_command_and_keeps_what_was_found() {
     assert!(result["reason"].as_str().unwrap().contains("interrupted by signal 15"), "{result:#}");
 
     // A command that tidies up and succeeds was cut short all the same.
-    exec(&project, "", r#"trap 'exit 0' TERM; "$0" clean; kill $PPID; while sleep 0.1; do :; done"#)
+    exec(&project, "", r#"trap 'exit 0' TERM; run clean; kill $PPID; for i in $(seq 300); do sleep 0.1; done"#)
         .exits(2)
         .says("interrupted by signal 15");
 }

@@ -73,7 +73,7 @@ impl Loader {
                 let (stem, text) =
                     text.split_once(".py:").ok_or_else(|| self.error(path, "expected `file.py:function(params)`"))?;
                 let file = self.existing(path, format!("{stem}.py").as_ref())?;
-                Launcher::Python { file, call: call(text, Calling::Plain)? }
+                Launcher::Python { file, call: call(text, Calling::Plain)?.into() }
             }
             _ => return Err(self.error(path, "give one of `run`, `rust`, `cpp`, `cpu` or `python`")),
         })

@@ -90,7 +90,7 @@ impl Tensors for Host<'_> {
         let shape = &self.window.parts[position].1[..rank];
         let dim = dim.rem_euclid(shape.len().max(1) as i64) as usize;
         let dims = match measure {
-            Measure::Numel => &shape[..],
+            Measure::Numel => shape,
             Measure::Size => &shape[dim..=dim],
             Measure::Stride => &shape[dim + 1..],
         };

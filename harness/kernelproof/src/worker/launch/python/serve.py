@@ -458,7 +458,7 @@ def judge(function: Callable[..., Any], values: list[Any]) -> None:
     except Exception as error:
         if isinstance(error, TypeError) and error.__traceback__ and not error.__traceback__.tb_next:
             raise Mistake(str(error)) from None
-        raise Refusal(describe(error)) from None
+        raise Refusal(describe(error)) from error
     if isinstance(verdict, bool) or "bool" in str(getattr(verdict, "dtype", "")):
         raise Mistake("it returns a bool, and `True` could mean right or wrong; assert it instead")
     if verdict:
