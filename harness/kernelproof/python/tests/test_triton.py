@@ -40,10 +40,11 @@ def test_a_load_with_no_mask_is_found_at_its_line():
     assert "out-of-bounds" in finding and f"test_triton.py:{line}" in finding
 
 
-def test_a_kernel_may_work_in_place_on_a_tensor_smaller_than_its_block():
-    x = torch.ones(16, device="cuda")
-    twice_kernel[(1,)](x, x, 16, BLOCK=16, MASKED=True)
-    assert x.tolist() == [2] * 16
+def test_a_copy_onto_overlapping_elements_is_a_race():
+    x = torch.ones(129, device="cuda")
+    twice_kernel[(1,)](x, x[1:], 128, BLOCK=128, MASKED=True)
+    (finding,) = checkpoint("overlap")["findings"]
+    assert "race" in finding
 
 
 def test_a_launch_on_another_device_than_the_tensors_is_found():
@@ -68,6 +69,21 @@ def test_the_autotuner_runs_every_config_once_whatever_it_has_cached():
         twice(tuned(), x[:96].clone(), MASKED=False)
     (finding,) = checkpoint("only the larger block overruns")["findings"]
     assert "out-of-bounds" in finding
+
+
+@triton.jit
+def normalize_kernel(x, N: tl.constexpr):
+    at = x + tl.program_id(0) * N + tl.arange(0, N)
+    row = tl.load(at)
+    tl.store(at, row / tl.log(tl.sum(row * row)))
+
+
+@pytest.mark.parametrize("columns", [8, 128])
+def test_a_reduction_in_place_is_no_race(columns):
+    x = torch.rand(16, columns, device="cuda") + 1
+    expected = x / x.square().sum(1, keepdim=True).log()
+    normalize_kernel[(16,)](x, columns)
+    assert_close(x, expected)
 
 
 @triton.jit

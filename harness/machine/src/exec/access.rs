@@ -27,6 +27,15 @@ fn contents(region: &Region, span: &Span) -> [u64; 32] {
     row.0
 }
 
+/// Of the lanes that store copies of one total to one address, only one counts, as on hardware.
+fn without_copies(addresses: &Row, lanes: u32, copies: u8) -> u32 {
+    let repeats = |lane: usize| {
+        let mut partners = lanes::each(u32::from(copies) & lane as u32).map(|bit| lane ^ 1 << bit);
+        partners.any(|partner| lanes >> partner & 1 == 1 && addresses.0[partner] == addresses.0[lane])
+    };
+    lanes::each(lanes).filter(|&lane| !repeats(lane)).map(|lane| 1 << lane).sum()
+}
+
 impl<O: Observer> Cursor<'_, '_, O> {
     /// Records an access that has been made, and tells the observer of it.
     #[inline(always)]
@@ -130,6 +139,9 @@ impl<O: Observer> Cursor<'_, '_, O> {
     }
 
     pub fn store(&mut self, access: &Access, base: Reg, values: &[Reg], mut lanes: u32) -> Flow {
+        if access.copies != 0 {
+            lanes = without_copies(self.warp.row(base), lanes, access.copies);
+        }
         let span = &mut Span::default();
         while lanes != 0 {
             self.store_span(access, base, values, lanes, span)?;

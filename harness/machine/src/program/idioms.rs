@@ -2,18 +2,19 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::kernel::{Access, Action, AtomicKind, Guard, Kernel, Op, Reg, Scope};
+use super::kernel::{Access, Action, AtomicKind, Constant, Guard, Kernel, Op, Reg, Scope};
 use crate::{isa::Lanes, memory::address::Space};
 
 /// How far from a load its use is looked for, in operations.
 const REACH: usize = 32;
 
 /// `labels` are indices of operations, and move with them.
-pub(super) fn recognise(kernel: &mut Kernel, labels: &mut [u32]) {
+pub(super) fn recognise(kernel: &mut Kernel, labels: &mut [u32], constants: &FxHashMap<Constant, Reg>) {
     volatile_accesses(&mut kernel.ops, labels);
     guesses(&mut kernel.ops);
     exchanged_reads(&mut kernel.ops);
     structure_stores(&mut kernel.ops);
+    reduced_stores(&mut kernel.ops, constants);
     let mut inserted = speculative_loads(&mut kernel.ops, labels);
 
     inserted.sort_by_key(|&(before, _)| before);
@@ -130,6 +131,39 @@ fn structure_stores(ops: &mut [Op]) {
     for op in ops {
         if let Action::Store(access) = &mut op.action {
             access.may_be_dead = !widths[&op.sources[0]].is_power_of_two();
+        }
+    }
+}
+
+/// A butterfly reduction leaves its total in every lane, and Triton lets them all store it to one address. The copies
+/// can differ in rounding, since each lane fuses its own product, but any of them will do.
+fn reduced_stores(ops: &mut [Op], constants: &FxHashMap<Constant, Reg>) {
+    let distance = |register: Reg| {
+        [1, 2, 4, 8, 16].into_iter().find(|&bit| constants.get(&Constant::Value(bit)) == Some(&register))
+    };
+    let mut copies: FxHashMap<Reg, u8> = FxHashMap::default();
+    // The distance of each shuffle's result, which is a step of a reduction only once it meets another value.
+    let mut shuffled: FxHashMap<Reg, u8> = FxHashMap::default();
+    let of = |bits: &FxHashMap<Reg, u8>, registers: &[Reg]| {
+        registers.iter().filter_map(|r| bits.get(r)).fold(0, |a, b| a | b)
+    };
+    for op in ops {
+        match &mut op.action {
+            Action::Compute(form) if form.name.starts_with("shfl") => {
+                if let Some(bit) = distance(op.sources[1]).filter(|_| form.name.contains("bfly")) {
+                    shuffled.insert(op.dests[0], bit as u8);
+                }
+            }
+            Action::Compute(form) => {
+                let combines =
+                    ["add", "mul", "fma", "sub", "min", "max"].iter().any(|name| form.name.starts_with(name));
+                let bits = of(&copies, &op.sources) | if combines { of(&shuffled, &op.sources) } else { 0 };
+                copies.extend(op.dests.iter().filter(|_| bits != 0).map(|&dest| (dest, bits)));
+            }
+            Action::Store(access @ Access { space: Some(Space::Shared), strong: None, .. }) => {
+                access.copies = of(&copies, &op.sources[1..]);
+            }
+            _ => {}
         }
     }
 }

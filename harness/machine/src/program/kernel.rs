@@ -110,6 +110,8 @@ pub(crate) struct Access {
     pub exchanged: bool,
     /// Whether its bytes may be of no use: a load that may be speculative, or a store that may be of padding.
     pub may_be_dead: bool,
+    /// For a store of a butterfly reduction's result: lanes that differ only in these bits hold copies of one total.
+    pub copies: u8,
 }
 
 /// The semantics of a fence or a strong access. With neither it is relaxed.

@@ -96,13 +96,13 @@ fn lower_entry(module: &Module, entry: usize) -> Kernel {
         lowering.note(Err("32-bit addresses".into()));
     }
     std::mem::take(&mut lowering.shared).finish(&mut lowering.kernel);
-    idioms::recognise(&mut lowering.kernel, &mut lowering.labels);
+    idioms::recognise(&mut lowering.kernel, &mut lowering.labels, &lowering.constants);
     if lowering.kernel.ops.len() > MAX_OPS {
         lowering.note(Err(format!("more than {MAX_OPS} instructions")));
     }
     let Lowering { mut kernel, labels, constants, registers, .. } = lowering;
     if kernel.unsupported.is_empty() {
-        kernel.stored_loads = stored_loads::find(&kernel.ops);
+        kernel.stored_loads = stored_loads::find(&kernel.ops, &labels);
         flow::finish(&mut kernel, &labels, constants, registers);
     }
     kernel

@@ -233,7 +233,7 @@ fn a_barrier_in_memory_orders_what_came_before_the_arrival() {
 fn a_load_races_only_in_the_threads_that_use_its_value() {
     let load = "and.b32 r0, t, 15; mad.wide.u32 ai, r0, 4, a; setp.lt.u32 p0, t, 16;
         ld.global.u32 r1, [ai]; // here
-        add.u32 r2, r1, 1; @p0 st.global.u32 [ai], r2; // here\n";
+        setp.eq.u32 p2, r1, 7; mov.u32 r2, 1000; @p2 bra done; add.u32 r2, r1, 1; done: @p0 st.global.u32 [ai], r2; // here\n";
     let stored_elsewhere = "setp.eq.and.u32 p1, t, 20, bug; @p1 st.global.u32 [bi], r1;";
     let shuffled = "shfl.sync.idx.b32 r3, r1, 1, 31, -1; setp.eq.and.u32 p1, t, 32, bug; @p1 st.global.u32 [bi], r3;";
     twins((1, 64), Race, "by another thread of its block", &format!("{load}{stored_elsewhere}"));
@@ -245,4 +245,14 @@ fn a_load_races_only_in_the_threads_that_use_its_value() {
     );
     let deciding = format!("{load} setp.eq.u32 p1, r1, 99999; @p1 st.global.u32 [bi], 1;");
     assert_eq!(Gpu::new().run(&module("", &deciding), (1, 64), false).findings[0].kind, Race);
+}
+
+/// Triton's form of a sum of squares. Each lane rounds its partner's square but not its own, so the totals differ.
+#[test]
+fn lanes_may_store_their_copies_of_a_butterfly_reduction_to_one_address() {
+    let body = ".reg .f32 x, square, other, total; cvt.rn.f32.u32 x, t; fma.rn.f32 x, x, 0f3DCCCCCD, 0f3F9E0419;
+        mul.rn.f32 square, x, x; shfl.sync.bfly.b32 other, square, 1, 31, -1; fma.rn.f32 total, x, x, other;
+        selp.b32 r0, -16, -8, bug; and.b32 r0, si, r0;
+        st.shared.f32 [r0], total; // here";
+    twins((1, 32), Race, "races with a write", body);
 }
