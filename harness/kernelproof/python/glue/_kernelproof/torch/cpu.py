@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from typing import Any
 
@@ -22,7 +23,8 @@ class Unsupported(NotImplementedError):
 
 def invoke(op: Any, arguments: Arguments) -> Any:
     named = dict(arguments)
-    positional = [named.pop(each.name) for each in op._schema.arguments if not each.kwarg_only and each.name in named]
+    leading = itertools.takewhile(lambda each: not each.kwarg_only and each.name in named, op._schema.arguments)
+    positional = [named.pop(each.name) for each in leading]
     return op(*positional, **named)
 
 
