@@ -154,6 +154,13 @@ fn reduced_stores(ops: &mut [Op], constants: &FxHashMap<Constant, Reg>) {
                     shuffled.insert(op.dests[0], bit as u8);
                 }
             }
+            // Values of 16 and 64 bits are packed and unpacked round their shuffles.
+            Action::Compute(form) if ["mov", "cvt", "prmt"].iter().any(|name| form.name.starts_with(name)) => {
+                for kept in [&mut copies, &mut shuffled] {
+                    let bits = of(kept, &op.sources);
+                    kept.extend(op.dests.iter().filter(|_| bits != 0).map(|&dest| (dest, bits)));
+                }
+            }
             Action::Compute(form) => {
                 let combines =
                     ["add", "mul", "fma", "sub", "min", "max"].iter().any(|name| form.name.starts_with(name));
