@@ -74,16 +74,16 @@ def test_the_autotuner_runs_every_config_once_whatever_it_has_cached():
 @triton.jit
 def normalize_kernel(x, N: tl.constexpr):
     at = x + tl.program_id(0) * N + tl.arange(0, N)
-    row = tl.load(at)
-    tl.store(at, row / tl.log(tl.sum(row * row).to(tl.float32)))
+    row, first = tl.load(at), tl.load(x + tl.program_id(0) * N)
+    tl.store(at, (row + first) / tl.log(tl.sum(row * row).to(tl.float32)))
 
 
 @pytest.mark.parametrize("columns, dtype", [(8, torch.float32), (128, torch.float32), (128, torch.bfloat16)])
 def test_a_reduction_in_place_is_no_race(columns, dtype):
     x = torch.rand(16, columns, device="cuda", dtype=dtype) + 1
-    expected = x / x.square().sum(1, keepdim=True).log()
+    expected = (x + x[:, :1]) / x.square().sum(1, keepdim=True).float().log()
     normalize_kernel[(16,)](x, columns)
-    assert_close(x, expected)
+    assert_close(x, expected.to(dtype))
 
 
 @triton.jit

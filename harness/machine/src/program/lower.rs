@@ -102,7 +102,7 @@ fn lower_entry(module: &Module, entry: usize) -> Kernel {
     }
     let Lowering { mut kernel, labels, constants, registers, .. } = lowering;
     if kernel.unsupported.is_empty() {
-        kernel.stored_loads = stored_loads::find(&kernel.ops, &labels);
+        kernel.stored_loads = stored_loads::find(&mut kernel.ops, &labels);
         flow::finish(&mut kernel, &labels, constants, registers);
     }
     kernel

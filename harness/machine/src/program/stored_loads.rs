@@ -8,45 +8,80 @@ use super::kernel::{Access, Action, Op, Reg, StoredLoad};
 use crate::{isa::Lanes, memory::address::Space};
 
 /// The operations must still have the PTX's own registers, since rows are reused for unrelated values.
-pub(super) fn find(ops: &[Op], labels: &[u32]) -> Vec<StoredLoad> {
+pub(super) fn find(ops: &mut [Op], labels: &[u32]) -> Vec<StoredLoad> {
     // nvcc branches round a store, so its kernels end here.
     if !ops.iter().any(|op| matches!(op.action, Action::Store(_)) && op.guard.is_some()) {
         return Vec::new();
     }
     let mut readers: FxHashMap<Reg, Vec<u32>> = FxHashMap::default();
-    for (pc, op) in (0..).zip(ops) {
+    for (pc, op) in (0..).zip(&*ops) {
         op.reads().for_each(|register| readers.entry(register).or_default().push(pc));
     }
+    let flow = Flow { ops, labels, readers, earliest: earliest_reachable(ops, labels) };
     let is_plain = |op: &Op| matches!(op.action, Action::Load(Access { space: Some(Space::Global), strong: None, .. }));
-    (0..).zip(ops).filter(|(_, op)| is_plain(op)).filter_map(|(pc, _)| follow(ops, labels, &readers, pc)).collect()
-}
-
-fn follow(ops: &[Op], labels: &[u32], readers: &FxHashMap<Reg, Vec<u32>>, pc: u32) -> Option<StoredLoad> {
-    let mut load = StoredLoad { pc, stores: Vec::new(), crosses_lanes: false };
-    let (mut pending, mut seen) = (ops[pc as usize].dests.to_vec(), FxHashSet::default());
-    while let Some(value) = pending.pop() {
-        for &reader in readers.get(&value).into_iter().flatten() {
-            let op = &ops[reader as usize];
-            let affected = match op.action {
-                Action::Compute(_) => vec![op],
-                Action::Branch(_) => arms(ops, labels, reader)?,
-                Action::Store(_) if op.guard?.predicate != value && op.sources[0] != value => {
-                    load.stores.push(reader);
-                    continue;
-                }
-                _ => return None,
-            };
-            for op in affected {
-                load.crosses_lanes |= matches!(op.action, Action::Compute(form) if form.lanes != Lanes::Independent);
-                pending.extend(op.dests.iter().filter(|&&dest| seen.insert(dest)));
-            }
+    let loads = Vec::from_iter((0..).zip(&*ops).filter(|(_, op)| is_plain(op)).filter_map(|(pc, _)| flow.follow(pc)));
+    // Triton's lanes keep to one stream of instructions, so a load before a shuffle is over before any store after it.
+    for load in &loads {
+        if let Action::Load(access) = &mut ops[load.pc as usize].action {
+            access.exchanged = true;
         }
     }
-    (!load.stores.is_empty()).then_some(load)
+    loads
+}
+
+/// For each operation, a bound on how far back branches can lead from it.
+fn earliest_reachable(ops: &[Op], labels: &[u32]) -> Vec<u32> {
+    let (mut earliest, mut least) = (vec![0; ops.len()], u32::MAX);
+    for (pc, op) in ops.iter().enumerate().rev() {
+        let targets = match &op.action {
+            Action::Branch(label) => std::slice::from_ref(label),
+            Action::Switch(targets) => targets,
+            _ => &[],
+        };
+        least = targets.iter().map(|&label| labels[label as usize]).fold(least.min(pc as u32), u32::min);
+        earliest[pc] = least;
+    }
+    (0..ops.len()).for_each(|pc| earliest[pc] = earliest[earliest[pc] as usize]);
+    earliest
+}
+
+struct Flow<'a> {
+    ops: &'a [Op],
+    labels: &'a [u32],
+    readers: FxHashMap<Reg, Vec<u32>>,
+    earliest: Vec<u32>,
+}
+
+impl Flow<'_> {
+    fn follow(&self, pc: u32) -> Option<StoredLoad> {
+        let mut load = StoredLoad { pc, stores: Vec::new(), crosses_lanes: false };
+        let (mut pending, mut seen) = (vec![pc], FxHashSet::default());
+        while let Some(pc) = pending.pop() {
+            let (writer, earliest) = (&self.ops[pc as usize], self.earliest[pc as usize]);
+            load.crosses_lanes |= matches!(writer.action, Action::Compute(form) if form.lanes != Lanes::Independent);
+            for &value in &writer.dests {
+                for &reader in self.readers.get(&value).into_iter().flatten().filter(|&&reader| reader >= earliest) {
+                    let op = &self.ops[reader as usize];
+                    match op.action {
+                        Action::Compute(_) => pending.extend(seen.insert(reader).then_some(reader)),
+                        Action::Branch(_) => {
+                            pending
+                                .extend(arms(self.ops, self.labels, reader)?.into_iter().filter(|&pc| seen.insert(pc)));
+                        }
+                        Action::Store(_) if op.guard?.predicate != value && op.sources[0] != value => {
+                            load.stores.push(reader)
+                        }
+                        _ => return None,
+                    }
+                }
+            }
+        }
+        (!load.stores.is_empty()).then_some(load)
+    }
 }
 
 /// The operations between a branch and the place where its ways meet, if they only compute, as those of `logf` do.
-fn arms<'a>(ops: &'a [Op], labels: &[u32], branch: u32) -> Option<Vec<&'a Op>> {
+fn arms(ops: &[Op], labels: &[u32], branch: u32) -> Option<Vec<u32>> {
     let (mut ways, mut arms) = (BTreeSet::from([branch]), Vec::new());
     while arms.is_empty() || ways.len() > 1 {
         let pc = ways.pop_first()?;
@@ -59,7 +94,7 @@ fn arms<'a>(ops: &'a [Op], labels: &[u32], branch: u32) -> Option<Vec<&'a Op>> {
             }
             _ => return None,
         }
-        arms.push(op);
+        arms.push(pc);
     }
     Some(arms)
 }

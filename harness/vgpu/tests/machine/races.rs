@@ -231,7 +231,7 @@ fn a_barrier_in_memory_orders_what_came_before_the_arrival() {
 /// Triton's form for a tensor that is smaller than the block, updated in place.
 #[test]
 fn a_load_races_only_in_the_threads_that_use_its_value() {
-    let load = "and.b32 r0, t, 15; mad.wide.u32 ai, r0, 4, a; setp.lt.u32 p0, t, 16;
+    let load = "mov.u32 r2, 0; add.u32 r0, t, r2; and.b32 r0, r0, 15; mad.wide.u32 ai, r0, 4, a; setp.lt.u32 p0, t, 16;
         ld.global.u32 r1, [ai]; // here
         setp.eq.u32 p2, r1, 7; mov.u32 r2, 1000; @p2 bra done; add.u32 r2, r1, 1; done: @p0 st.global.u32 [ai], r2; // here\n";
     let stored_elsewhere = "setp.eq.and.u32 p1, t, 20, bug; @p1 st.global.u32 [bi], r1;";
@@ -241,7 +241,7 @@ fn a_load_races_only_in_the_threads_that_use_its_value() {
         (1, 64),
         Race,
         "by another thread of its block",
-        &format!("{load}{shuffled}").replace("t, 15", "t, 31").replace("t, 16", "t, 32"),
+        &format!("{load}{shuffled}").replace("r0, 15", "r0, 31").replace("t, 16", "t, 32"),
     );
     let deciding = format!("{load} setp.eq.u32 p1, r1, 99999; @p1 st.global.u32 [bi], 1;");
     assert_eq!(Gpu::new().run(&module("", &deciding), (1, 64), false).findings[0].kind, Race);
