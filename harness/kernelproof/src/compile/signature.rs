@@ -44,6 +44,12 @@ pub enum Param {
     Pointer(Option<DType>),
     /// A parameter of which only the size is known: a struct, or any parameter in an image that names no types.
     Opaque(usize),
+    /// A `std::span`, or a `std::vector`, which copies its elements and so needs them on the host. They are pointers if
+    /// they have no dtype.
+    Sequence {
+        element: Option<DType>,
+        copies: bool,
+    },
 }
 
 impl Param {
@@ -53,6 +59,7 @@ impl Param {
     /// Decodes the number that `signature.cuh` gives a type.
     pub fn from_code(code: usize) -> Param {
         match (code & 0x80 != 0, DType::all().nth(code & 0x7f)) {
+            (true, element) if code >> 30 != 0 => Param::Sequence { element, copies: code >> 31 != 0 },
             (true, pointee) => Param::Pointer(pointee),
             (false, Some(dtype)) => Param::Scalar(dtype),
             (false, None) => Param::Opaque(code >> 8),
@@ -66,6 +73,7 @@ impl fmt::Display for Param {
             Param::Scalar(dtype) => write!(f, "{dtype}"),
             Param::Pointer(Some(dtype)) => write!(f, "a pointer to {dtype}"),
             Param::Pointer(None) => f.write_str("a pointer"),
+            Param::Sequence { copies, .. } => f.write_str(if *copies { "a vector" } else { "a span" }),
             Param::Opaque(size) => write!(f, "{size} bytes"),
         }
     }

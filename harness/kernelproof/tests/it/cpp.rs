@@ -215,3 +215,26 @@ check: {cpu: 'is_wrong(y, n)'}";
     project.write("k.yaml", &case.replace("1..=8", "9..=9"));
     project.run("--examples 10").exits(2).says("elsewhere");
 }
+
+#[test]
+fn a_launcher_may_take_vectors_spans_and_default_arguments() {
+    let source = "#include <span>
+        #include <vector>
+        __global__ void add(const int* x, int* y, int n) { for (int i = 0; i < n; ++i) *y += x[i]; }
+        void totals(const std::vector<const int*>& xs, std::vector<long> lens, std::span<int> y, int more = 0) {
+            for (size_t k = 0; k < y.size(); ++k) add<<<1, 1>>>(xs.at(k), &y[k], lens.at(k) + more);
+        }";
+    let project = Project::new(&[("k.cu", source)]);
+    let run = |arguments: &str| {
+        let case = "source: k.cu
+options: -std=c++20
+vars: {count: 1..=4, len: {each: count, in: 1..=9}}
+args: {x: {list: count, dtype: i32, shape: [len]}, y: {dtype: i32, shape: [count], role: inout}}";
+        project.write("k.yaml", &format!("{case}\nlaunch: {{cpp: 'totals({arguments})'}}"));
+        project.run("--examples 10")
+    };
+    run("x, len, y").exits(0);
+    run("x, len, y, 1").exits(1).says("out-of-bounds");
+    run("x, len").exits(2).says("takes 4 parameters, but is given 2");
+    run("x, y, y").exits(2).says("the parameter is a vector");
+}

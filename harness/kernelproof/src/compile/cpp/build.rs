@@ -48,11 +48,15 @@ impl Build<'_> {
         let mut text = format!("{}{ENTRY}", signature::TEMPLATES);
         text += &(self.including(&self.source.path)? + "#include <stdint.h>\n");
         for (position, (callee, (is_kernel, place))) in self.entries.iter().enumerate() {
-            let geometry = if *is_kernel { "<<<1, 1>>>" } else { "" };
+            let (params, arguments) =
+                ("[](auto&&... kernelproof_a)", "(static_cast<decltype(kernelproof_a)>(kernelproof_a)...)");
+            let (geometry, probe) = match is_kernel {
+                true => ("<<<1, 1>>>", "nullptr".to_owned()),
+                false => ("", format!("{params} -> decltype((void){callee}{arguments}) {{}}")),
+            };
             text += &format!(
                 "{}KERNELPROOF_EXPORT kernelproof_entry kernelproof_entry_{position}() {{ \
-                 return kernelproof_describe(&{callee}, [](auto&&... kernelproof_a) {{ \
-                 return {callee}{geometry}(static_cast<decltype(kernelproof_a)>(kernelproof_a)...); }}); }}\n",
+                 return kernelproof_describe(&{callee}, {params} {{ return {callee}{geometry}{arguments}; }}, {probe}); }}\n",
                 signature::line_directive(place)
             );
         }

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -12,7 +13,7 @@
 
 struct kernelproof_entry {
     const void* address;
-    void (*call)(void** arguments);
+    void (*const* calls)(void** arguments);  // by the number of arguments, and null where that is too few
     const unsigned* codes;
     unsigned count;
     const char* problem;  // why no case can call it
@@ -67,23 +68,64 @@ template <class R> std::enable_if_t<kernelproof_is_status<R>::value> operator,(R
     if ((long long)status != 0) kernelproof_end(kernelproof_refused, "it returned %lld", (long long)status);
 }
 
-template <class Caller, class... P, size_t... I>
-void kernelproof_apply(Caller& caller, void** arguments, std::index_sequence<I...>) {
-    (void)(caller(static_cast<P&&>(*static_cast<std::remove_reference_t<P>*>(arguments[I]))...), kernelproof_result());
-}
+// A parameter of type P, made from its bytes.
+template <class P, class D = std::decay_t<P>, class = void> struct kernelproof_param {
+    static constexpr unsigned code = kernelproof_code<D>::value;
+    static constexpr bool is_known = std::is_trivially_destructible<D>::value;
+    void* bytes;
+    P&& get() { return static_cast<P&&>(*static_cast<std::remove_reference_t<P>*>(bytes)); }
+};
 
-// `caller` is a lambda that names the function, so that the compiler tells a kernel from a host function.
-template <class Caller, class R, class... P> kernelproof_entry kernelproof_describe(R (*function)(P...), Caller caller) {
+// A std::vector, a std::span or the like is made from an address and a count. Its code is that of a pointer to its
+// elements, plus 2^30, plus 2^31 if it copies them.
+template <class P, class D>
+struct kernelproof_param<P, D, std::enable_if_t<std::is_constructible<D, typename D::value_type*, typename D::value_type*>::value,
+                                                decltype((void)std::declval<D&>().data())>> {
+    using Element = typename D::value_type;
+    static constexpr unsigned code = kernelproof_code<Element*>::value + ((std::is_trivially_destructible<D>::value ? 1u : 3u) << 30);
+    static constexpr bool is_known = std::is_pointer<Element>::value || kernelproof_dtype<Element>::value != 127;
+    struct Range { Element* first; size_t count; };
+    D value;
+    kernelproof_param(void* bytes) : value(((Range*)bytes)->first, ((Range*)bytes)->first + ((Range*)bytes)->count) {}
+    P&& get() { return static_cast<P&&>(value); }
+};
+
+// `Caller` is a lambda that names the function, so that the compiler tells a kernel from a host function. `Probe` is one
+// that accepts the same arguments, and so says which parameters have defaults.
+template <class Caller, class Probe, class... P> struct kernelproof_callee {
+    template <size_t I> using Param = std::tuple_element_t<I, std::tuple<P...>>;
+    using Call = void (*)(void**);
+    static Caller* caller;
+
+    template <size_t... I> static void call(void** arguments) {
+        (void)((*caller)(kernelproof_param<Param<I>>{arguments[I]}.get()...), kernelproof_result());
+    }
+    template <size_t... I> static Call with(std::index_sequence<I...>) { return call<I...>; }
+    template <class Q, size_t... I>
+    static auto if_accepted(Q* probe, std::index_sequence<I...>) -> decltype((void)(*probe)(std::declval<Param<I>>()...), Call()) {
+        return call<I...>;
+    }
+    static Call if_accepted(...) { return nullptr; }
+    template <size_t... Count> static const Call* calls(std::index_sequence<Count...> all) {
+        static const Call table[] = {if_accepted((Probe*)nullptr, std::make_index_sequence<Count>())..., with(all)};
+        return table;
+    }
+};
+template <class Caller, class Probe, class... P> Caller* kernelproof_callee<Caller, Probe, P...>::caller;
+
+template <class Caller, class Probe, class R, class... P>
+kernelproof_entry kernelproof_describe(R (*function)(P...), Caller caller, Probe) {
+    using Callee = kernelproof_callee<Caller, Probe, P...>;
     static Caller kept = caller;
-    static const unsigned codes[] = {kernelproof_code<std::decay_t<P>>::value..., 0};
-    const bool plain[] = {std::is_trivially_destructible<std::decay_t<P>>::value..., true};
+    Callee::caller = &kept;
+    static const unsigned codes[] = {kernelproof_param<P>::code..., 0};
+    const bool known[] = {kernelproof_param<P>::is_known..., true};
     const char* problem = nullptr;
     if (std::is_same<R, bool>::value) problem = "returns bool, and `true` could mean success or failure";
     else if (!std::is_void<R>::value && !kernelproof_is_status<R>::value) problem = "returns neither void, an integer nor an enum";
-    for (bool is_plain : plain)
-        if (!is_plain) problem = "takes an object that is more than its bytes, such as a std::vector";
-    auto call = [](void** arguments) { kernelproof_apply<Caller, P...>(kept, arguments, std::index_sequence_for<P...>()); };
-    return {(const void*)function, call, codes, sizeof...(P), problem};
+    for (bool is_known : known)
+        if (!is_known) problem = "takes an object that is neither plain bytes nor a sequence of numbers or pointers";
+    return {(const void*)function, Callee::calls(std::index_sequence_for<P...>()), codes, sizeof...(P), problem};
 }
 
 KERNELPROOF_EXPORT void kernelproof_call(void (*call)(void**), void** arguments, kernelproof_ending* ending) {

@@ -114,6 +114,17 @@ impl<'a, 'm, 'e> Packer<'a, 'm, 'e> {
         let pointee = if let Param::Pointer(pointee) = param { pointee } else { None };
         let is_float = |value: &Value| matches!(value, Value::Float(_));
         let address = match (argument, param) {
+            (_, Param::Sequence { element, copies }) => {
+                let count = match (argument, element) {
+                    (Argument::Scalar(Value::List(members), _), Some(_)) => members.len() as u64,
+                    (Argument::Tensors(members), None) => members.len() as u64,
+                    (Argument::Tensor(position, 0), Some(element)) if !copies || !self.copies.is_empty() => {
+                        staged.example.tensors[*position].bytes() / element.size() as u64
+                    }
+                    _ => return Err(Mistake(format!("the parameter is {param}, which this argument cannot fill"))),
+                };
+                return Ok([self.pack(argument, Param::Pointer(element))?, count.to_le_bytes().into()].concat());
+            }
             (Argument::Fields(_), Param::Opaque(size)) => match self.field(argument)?.0 {
                 bytes if bytes.len() == size => return Ok(bytes),
                 bytes => return Err(Mistake(format!("the tuple has {} bytes, not {size}", bytes.len()))),

@@ -41,7 +41,8 @@ extern "C" fn abandon() {
 #[repr(C)]
 struct Entry {
     address: *const c_void,
-    call: *const c_void,
+    /// By the number of arguments, and null where that is too few.
+    calls: *const *const c_void,
     codes: *const u32,
     count: u32,
     problem: *const c_char,
@@ -121,7 +122,13 @@ unsafe fn text(pointer: *const c_char) -> Option<String> {
 
 pub fn call(step: &Step, staged: &StagedTensors, program: &Loaded) -> Result<Returned, LaunchError> {
     let library = program.program.library.as_ref().ok_or_else(|| Stop::Error("nvcc has built nothing".into()))?;
-    let (launcher, entry, params) = Launcher::find(step, program, library)?;
+    let (launcher, entry, mut params) = Launcher::find(step, program, library)?;
+    // SAFETY: `calls` is static, and has a member for each count up to that of the parameters.
+    let function = unsafe { *entry.calls.add(step.arguments.len().min(params.len())) };
+    if !function.is_null() {
+        // The others have defaults.
+        params.truncate(step.arguments.len());
+    }
     let (mut packer, conditions) = (Packer::new(staged, true), &staged.example.recipe.conditions);
     match step.calling {
         Calling::Once if !launcher.called.borrow_mut().insert(step.place.clone()) => return Ok(Returned::Accepted),
@@ -138,7 +145,7 @@ pub fn call(step: &Step, staged: &StagedTensors, program: &Loaded) -> Result<Ret
         *LEAVE.lock().unwrap_or_else(PoisonError::into_inner) = Some(launcher.export("kernelproof_leave")?);
         let call: extern "C" fn(*const c_void, *mut *mut c_void, *mut Ending) = launcher.export("kernelproof_call")?;
         vgpu::on_call_not_modelled(Some(abandon));
-        call(entry.call, arguments.as_mut_ptr(), &mut ending);
+        call(function, arguments.as_mut_ptr(), &mut ending);
         vgpu::on_call_not_modelled(None);
     }
     // The virtual GPU has a finding that names the call, which ends the case as unsupported.
