@@ -10,7 +10,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::Wheels;
+use super::wheels::{NVRTC_13, Wheels};
 use crate::base::files::{self, cache_folder};
 
 /// Where the wheels of CUDA 13 put `include` and `lib`.
@@ -41,7 +41,7 @@ pub static LIBRARIES: [NvidiaLibrary; 8] = [
     library("cusolver", "cusolverDn.h", &["libcusolver.so.12"], "nvidia-cusolver==12.0.4.66"),
     library("curand", "curand.h", &["libcurand.so.10"], "nvidia-curand==10.4.0.35"),
     library("cufft", "cufft.h", &["libcufft.so.12"], "nvidia-cufft==12.0.0.61"),
-    library("nvrtc", "nvrtc.h", &["libnvrtc.so.13"], "nvidia-cuda-nvrtc==13.0.88"),
+    library("nvrtc", "nvrtc.h", &["libnvrtc.so.13"], NVRTC_13),
     library("nvtx3", "nvtx3/nvToolsExt.h", &[], "nvidia-nvtx==13.0.85"),
     library("cuda_profiler_api", "cuda_profiler_api.h", &[], "nvidia-cuda-profiler-api==13.0.85"),
 ];

@@ -15,12 +15,12 @@ pub struct Wheels {
     pins: &'static str,
 }
 
+pub const NVRTC_13: &str =
+    "nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85 nvidia-cuda-crt==13.0.88";
+
 /// NVRTC and its headers, newest first.
 pub static NVRTC: [Wheels; 3] = [
-    Wheels {
-        version: "13.0",
-        pins: "nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85 nvidia-cuda-crt==13.0.88",
-    },
+    Wheels { version: "13.0", pins: NVRTC_13 },
     Wheels {
         version: "12.9",
         pins: "nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-cuda-runtime-cu12==12.9.79 nvidia-cuda-cccl-cu12==12.9.27 \

@@ -205,7 +205,9 @@ fn describe_places(lines: &[SourceLine], caller: &Caller) -> String {
         ([native, python], _) => format!("{native}, called from {python}"),
         ([line, ..], _) => line.to_string(),
         ([], Some(frame)) if paths::python_packages(&frame.object).is_some() => shown(&frame.object),
-        ([], Some(frame)) => format!("an unknown line of {} (build it with -g)", shown(&frame.object)),
+        ([], Some(frame)) => {
+            format!("an unknown line of {} (build it with -g, or Cargo's `debug = true`)", shown(&frame.object))
+        }
         ([], None) => "an unknown line".into(),
     }
 }

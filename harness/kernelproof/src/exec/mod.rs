@@ -43,6 +43,12 @@ pub fn run(Request { command: words, archs, seed, waivers }: Request) -> Result<
     let server = Server::start(Setup { devices: archs.clone(), seed }, Session::new(waivers, toolkit.folders()))?;
 
     let (name, arguments) = words.split_first().context("there is no command")?;
+    // A crate that needs no NVRTC runs without it, and one that does says so.
+    if std::path::Path::new(name).ends_with("cargo")
+        && let Err(error) = toolkit.supply_nvrtc()
+    {
+        tracing::warn!("kernelproof: the command will have no NVRTC: {error:#}");
+    }
     let mut command = Command::new(name);
     preload::set(command.args(arguments), &program, server.socket())?;
     toolkit.offer_to(&mut command, &program, &archs);

@@ -58,13 +58,14 @@ fn usual_cause(kind: Kind) -> Option<&'static str> {
         Kind::Sync => "some threads return early or branch around a barrier, or a mask names a lane that is absent",
         Kind::Race => "a missing `__syncthreads`, `__syncwarp` or fence, or an update that should be atomic",
         Kind::Uninitialized => "a buffer that is not zeroed, the unfilled part of a last tile, or an ignored stride",
-        Kind::Launch => "a size of 0, or one past the device's limit on a grid, a block or shared memory",
         Kind::Timeout => "a loop counter that wraps around, or a wait for a block that is not running",
-        Kind::InputModified => "an input that is used as scratch memory; if that is meant, its role is `inout`",
+        Kind::InputModified => {
+            "an output that lacks `role: out` or `inout`, or an input that is used as scratch memory"
+        }
         Kind::Unwritten => "a grid that is rounded down or capped, or an early return for an empty input",
         Kind::Nondeterministic => "floats that are summed by atomics",
         Kind::Leak => "a path that returns before it frees",
-        Kind::Trap | Kind::Crash | Kind::Mismatch | Kind::Snapshot | Kind::Slower => return None,
+        Kind::Launch | Kind::Trap | Kind::Crash | Kind::Mismatch | Kind::Snapshot | Kind::Slower => return None,
     })
 }
 

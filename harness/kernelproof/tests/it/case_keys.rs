@@ -203,6 +203,7 @@ fn mistakes_in_lists_checks_and_sentinels_are_named() {
     let launch = "launch: k<<<1, 1>>>(x)";
     run("dtype: i32, values: sorted, sentinel: -1", launch).says("cannot have a sentinel");
     run("dtype: u8, values: {formula: 300}", launch).says("u8 cannot hold 300");
+    run("dtype: i32", &format!("vars: {{n: min(1, 2)}}\n{launch}")).says("quote an expression that holds a comma");
     run("dtype: u4, layout: any", launch).says("is contiguous");
     run("dtype: i32", "launch: ['k<<<1, 1>>>(x)', {cpp: f()}]").says("either launches or calls");
     run("dtype: i32", "launch: {cpu: f(x)}").says("`cpu` is for a `reference` or a `check`");

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -192,4 +192,14 @@ fn a_header_that_a_build_lacks_comes_from_the_users_python_and_a_cubin_has_ptx()
     );
     let codes = kernelproof_vgpu::image::contents(&std::fs::read(project.path().join("k.cubin")).unwrap()).unwrap();
     assert!(codes.iter().any(|code| code.ptx.as_ref().is_some_and(|ptx| ptx.contains(".loc"))));
+}
+
+#[test]
+fn a_crate_finds_nvrtc_by_the_name_that_cudarc_opens() {
+    let project = Project::new(&[]);
+    let python = Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output().unwrap().stdout;
+    std::os::unix::fs::symlink(String::from_utf8(python).unwrap().trim(), project.path().join("cargo")).unwrap();
+    let script =
+        "import ctypes; print('result', ctypes.CDLL('libnvrtc.so').nvrtcGetNumSupportedArchs((ctypes.c_int * 1)()))";
+    project.kernelproof(&["exec", "--", "./cargo", "-c", script]).says("result 0");
 }

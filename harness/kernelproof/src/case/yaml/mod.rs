@@ -43,7 +43,13 @@ pub fn read<T: DeserializeOwned>(file: &str, text: &str) -> Result<(T, Places)> 
         let message = error.to_string();
         let Some(at) = error.location() else { return anyhow!("{file}: {message}") };
         let message = message.split_once(" at line ").map_or(message.as_str(), |(message, _)| message);
-        anyhow!("{file}:{}:{}: {message}", at.line(), at.column())
+        // Within braces YAML splits `f(a, b)` at its comma, which makes a key of `b)`.
+        let hint = if message.contains("): ") || message.contains(")`") {
+            "; quote an expression that holds a comma"
+        } else {
+            ""
+        };
+        anyhow!("{file}:{}:{}: {message}{hint}", at.line(), at.column())
     })?;
     Ok((value, places))
 }

@@ -6,15 +6,22 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::Toolkit;
+use crate::base::files;
 use crate::compile::{LIBRARIES, Nvcc, NvidiaLibrary};
 use crate::preload::paths;
 
-/// Gives each library the file that `-l` and CMake look for, which names the shared object that may not be there yet.
+/// Gives each library the file that `-l`, CMake and `dlopen` look for. Until the shared object is there, that is a linker
+/// script which names it.
 pub fn announce(toolkit: &Toolkit) -> Result<()> {
-    let mut sonames = LIBRARIES.iter().flat_map(|library| library.sonames);
-    sonames.try_for_each(|soname| {
-        toolkit.redirect_linker(soname.rsplit_once('.').map_or(soname, |(name, _)| name), soname)
-    })
+    for soname in LIBRARIES.iter().flat_map(|library| library.sonames) {
+        let (name, folder) = (soname.rsplit_once('.').map_or(*soname, |(name, _)| name), toolkit.folder.join("lib64"));
+        if folder.join(soname).exists() {
+            files::link(soname.as_ref(), &folder.join(name))?;
+        } else if !folder.join(name).is_symlink() {
+            toolkit.redirect_linker(name, soname)?;
+        }
+    }
+    Ok(())
 }
 
 /// The libraries that could be supplied, and have not been.
@@ -35,5 +42,5 @@ pub fn supply(library: &NvidiaLibrary, toolkit: &Toolkit, arguments: &[OsString]
     let is_shared_object = |name: &str| name.starts_with(&format!("lib{prefix}")) && name.contains(".so.");
     toolkit.link_entries(&root.join("lib"), "lib64", is_shared_object)?;
     ensure!(library.is_under(&toolkit.folder, "lib64"), "{} does not hold all of {prefix}", root.display());
-    Ok(())
+    announce(toolkit)
 }

@@ -78,6 +78,12 @@ impl Toolkit {
         Ok(Toolkit { wrapped: wrapped.with_context(|| format!("{} is damaged; remove it", folder.display()))?, folder })
     }
 
+    /// Supplies NVRTC now, for a command that opens it at run time, and so has no build that asks for it.
+    pub fn supply_nvrtc(&self) -> Result<()> {
+        let mut absent = libraries::absent(self).into_iter().filter(|library| library.prefix == "nvrtc");
+        absent.try_for_each(|library| libraries::supply(library, self, &[]))
+    }
+
     /// Where the toolkit's headers really lie.
     pub fn folders(&self) -> Vec<PathBuf> {
         let folders = [self.wrapped.join("include"), self.wrapped.join("targets"), cache_folder().join("compilers")];
