@@ -35,7 +35,6 @@ pub use nvrtc::Unit;
 pub use ptxas::{assemble, assembler};
 pub use signature::Param;
 pub use toolkit::{Compiler, Layout, Toolkit, WRAPPED_LINK, installed_roots, note_driver};
-pub use wheels::Wheels;
 
 use crate::base::device::DeviceInfo;
 use crate::base::files::{cache_folder, shown};

@@ -200,7 +200,7 @@ fn a_cpp_build_follows_what_every_tool_reads() {
     run(&project).exits(0);
     assert_eq!(cached_files(&project, "record"), records);
 
-    for (path, _) in [cached_files(&project, "launcher.so"), cached_files(&project, "libcudart.so")].concat() {
+    for (path, _) in cached_files(&project, "launcher.so") {
         fs::File::options().write(true).open(path).unwrap().set_len(5000).unwrap();
     }
     run(&project).exits(0);
