@@ -13,7 +13,8 @@ use crate::preload::paths;
 /// Gives each library the file that `-l`, CMake and `dlopen` look for. Until the shared object is there, that is a linker
 /// script which names it.
 pub fn announce(toolkit: &Toolkit) -> Result<()> {
-    for soname in LIBRARIES.iter().flat_map(|library| library.sonames) {
+    let can_supply = Nvcc::is_of_wheels(&toolkit.wrapped);
+    for soname in LIBRARIES.iter().flat_map(|library| library.sonames).filter(|_| can_supply) {
         let (name, folder) = (soname.rsplit_once('.').map_or(*soname, |(name, _)| name), toolkit.folder.join("lib64"));
         if folder.join(soname).exists() {
             files::link(soname.as_ref(), &folder.join(name))?;

@@ -81,7 +81,8 @@ impl Toolkit {
     /// Supplies NVRTC now, for a command that opens it at run time, and so has no build that asks for it.
     pub fn supply_nvrtc(&self) -> Result<()> {
         let mut absent = libraries::absent(self).into_iter().filter(|library| library.prefix == "nvrtc");
-        absent.try_for_each(|library| libraries::supply(library, self, &[]))
+        absent.try_for_each(|library| libraries::supply(library, self, &[]))?;
+        libraries::announce(self)
     }
 
     /// Where the toolkit's headers really lie.
@@ -153,9 +154,7 @@ PATH=${{rest%:}}"#
         self.link_entries(nvcc.runtime.parent().unwrap_or(&nvcc.root), "lib64", is_wanted)?;
         files::link(&nvcc.runtime, &self.folder.join("lib64/libcudart.so"))?;
         self.redirect_linker("libcudart_static.a", "libcudart.so")?;
-        if Nvcc::is_of_wheels(&self.wrapped) {
-            libraries::announce(self)?;
-        }
+        libraries::announce(self)?;
         write_if_different(&self.folder.join("bin/nvcc.profile"), PROFILE.as_bytes())?;
         Ok(nvcc)
     }
