@@ -106,6 +106,32 @@ impl Tally {
     }
 }
 
+/// Kernels by fingerprint, and by whether they ran in clusters of several blocks.
+#[derive(Default)]
+pub struct Launched(FxHashMap<(u64, bool), Arc<Kernel>>);
+
+impl Launched {
+    pub(crate) fn add(&mut self, kernel: &Arc<Kernel>, in_clusters: bool) {
+        self.0.entry((kernel.fingerprint, in_clusters)).or_insert_with(|| kernel.clone());
+    }
+
+    /// The source lines of the kernels that ran in clusters, without those that another kernel has too.
+    pub fn cluster_lines(&self) -> BTreeMap<String, Vec<u32>> {
+        let lines = |in_clusters| {
+            let kernels = self.0.iter().filter(move |(key, _)| key.1 == in_clusters);
+            let lines = kernels.flat_map(|(_, kernel)| (0..kernel.ops.len() as u32).flat_map(|pc| kernel.lines(pc)));
+            lines.map(|at| (&*at.file, at.line))
+        };
+        let mut only = FxHashSet::from_iter(lines(true));
+        if !only.is_empty() {
+            lines(false).for_each(|line| _ = only.remove(&line));
+        }
+        let mut files = BTreeMap::<String, Vec<u32>>::new();
+        only.into_iter().for_each(|(file, line)| files.entry(file.to_owned()).or_default().push(line));
+        files
+    }
+}
+
 /// A line counts as often as its busiest operation ran, and so does each line that it was inlined into.
 fn of_kernel(kernel: &Kernel, counts: &[Counts]) -> Coverage {
     let mut files: BTreeMap<&str, FileCoverage> = BTreeMap::new();

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     check::Checkers,
-    coverage::Tally,
+    coverage::{Launched, Tally},
     exec::{Part, execute},
     finding::{Fault, FindingKind, Findings},
     launch::{Launch, LaunchRequest},
@@ -35,6 +35,8 @@ pub struct Machine {
     /// model allows that, so they are no findings, but they may explain a wrong result.
     pub stale_reads: Findings,
     pub coverage: Tally,
+    /// The kernels that have run since the machine was last configured.
+    pub launched: Launched,
     /// The instructions ever run, which stand in for time.
     pub clock: u64,
     /// The launches ever committed.
@@ -117,7 +119,7 @@ impl FinishedJob {
 
 impl Machine {
     pub fn new(devices: usize, bytes_each: u64) -> Machine {
-        let (settings, stats, findings, stale_reads, coverage) = Default::default();
+        let (settings, stats, findings, stale_reads, coverage, launched) = Default::default();
         Machine {
             memory: Memory::new(devices, bytes_each),
             settings,
@@ -125,6 +127,7 @@ impl Machine {
             findings,
             stale_reads,
             coverage,
+            launched,
             clock: 0,
             launches: 0,
             heap_allocations: FxHashSet::default(),
@@ -137,7 +140,7 @@ impl Machine {
         let made = std::mem::take(&mut self.heap_allocations);
         made.into_iter().filter(|_| self.stats.partial).for_each(|start| self.memory.free(start));
         (self.settings, self.stats) = (settings, Stats::default());
-        self.stale_reads = Findings::default();
+        (self.stale_reads, self.launched) = Default::default();
         self.memory.allocation_failed = false;
     }
 
@@ -254,6 +257,7 @@ impl Machine {
             effects.in_flight =
                 launch.prerequisites.then(launch.kernel.name.as_str().into(), &launch.memory, overlaps, whole);
         }
+        self.launched.add(&launch.kernel, launch.cluster.is_some_and(|dims| dims != [1; 3]));
         self.memory.commit(launch.memory, changes, !launch.settings.partial);
         // A skipped block might have changed any other byte of an output, or added to a total. Those bytes now count as
         // unwritten, so that no later kernel is blamed for what it makes of their old values.
@@ -265,7 +269,6 @@ impl Machine {
             written.remove(&others);
         }
         self.stats.launches += 1;
-        self.stats.has_clusters |= launch.request.cluster.is_some_and(|dims| dims != [1; 3]);
         self.launches += 1;
 
         for (start, log) in logs {

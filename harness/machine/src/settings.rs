@@ -39,6 +39,4 @@ pub struct Stats {
     pub instructions_since_progress: u64,
     /// Whether a block was really skipped or cut short.
     pub partial: bool,
-    /// Whether a launch had clusters of several blocks.
-    pub has_clusters: bool,
 }

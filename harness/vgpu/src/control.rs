@@ -173,6 +173,12 @@ pub fn take_coverage() -> Coverage {
     with(|driver| driver.machine.coverage.take())
 }
 
+/// The files and lines that only kernels in clusters have, of the kernels launched since the last [`configure`].
+#[doc(hidden)]
+pub fn cluster_lines() -> std::collections::BTreeMap<String, Vec<u32>> {
+    with(|driver| driver.machine.launched.cluster_lines())
+}
+
 /// How many directions of branches have ever been taken with checks on. It grows when an input reaches something new.
 pub fn edges_reached() -> u64 {
     with(|driver| driver.machine.coverage.edges_reached())

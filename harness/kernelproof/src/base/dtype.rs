@@ -320,8 +320,21 @@ impl DType {
     /// Gives each element of `bytes` the bits that `element` has for its index.
     #[inline(always)]
     pub(crate) fn fill(self, bytes: &mut [u8], element: impl Fn(u64) -> u64) {
-        for index in 0..bytes.len() / self.size() {
-            self.write(bytes, index, element(index as u64));
+        #[inline(always)]
+        fn of_size<const N: usize>(bytes: &mut [u8], element: impl Fn(u64) -> u64) {
+            let (elements, mut index) = (bytes.as_chunks_mut::<N>().0, 0);
+            // A build with little optimisation, as for `cargo test`, would call an iterator for each element.
+            while index < elements.len() {
+                let bits = element(index as u64).to_le_bytes();
+                elements[index] = *bits.first_chunk().expect("no element is wider than its bits");
+                index += 1;
+            }
+        }
+        match self.size() {
+            1 => of_size::<1>(bytes, element),
+            2 => of_size::<2>(bytes, element),
+            4 => of_size::<4>(bytes, element),
+            _ => of_size::<8>(bytes, element),
         }
     }
 

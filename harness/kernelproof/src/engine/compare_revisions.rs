@@ -123,8 +123,7 @@ impl<'c> Revisions<'c> {
 
     /// What the old case's own checks find. A model of the device sees races that the device hides.
     fn old_fault(&mut self, old: &Example) -> Result<Option<String>> {
-        let model =
-            self.old.backend.abilities().iter().position(|abilities| abilities.is_model && cost(old) <= 1 << 22);
+        let model = self.old.backend.model().filter(|_| cost(old) <= 1 << 22);
         for id in [PRIMARY].into_iter().chain(model) {
             let outcome = self.old.execute(id, &Request::new(old, TaskOptions::default()))?;
             self.instructions += outcome.instructions;

@@ -35,6 +35,11 @@ pub const SILENT: &str = "the executor gave no outcome";
 pub trait Backend: Sync {
     fn abilities(&self) -> &[Abilities];
 
+    /// The virtual GPU that stands beside a real one.
+    fn model(&self) -> Option<ExecutorId> {
+        self.abilities().iter().position(|abilities| abilities.is_model)
+    }
+
     /// The error is the state of the checks that this executor would have done.
     fn open(&self, id: ExecutorId) -> Result<Box<dyn Executor + '_>, State>;
 

@@ -1,6 +1,7 @@
 //! The executors that really run kernels, each in worker processes of its own.
 
 use std::collections::HashMap;
+use std::iter;
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -235,8 +236,11 @@ impl Executor for WorkerExecutor<'_> {
         // An example that cannot be built or started has its turn after those before it, as the first of a later batch.
         let _ = batch[1..].iter().all(|request| matches!(Self::queue(workers, session, request), Ok(None)));
         let mut outcomes = session.run(meanwhile)?;
-        for finding in outcomes.iter_mut().flatten().flat_map(|outcome| &mut outcome.findings) {
-            [&mut finding.site].into_iter().chain(&mut finding.other).for_each(|site| workers.keep_users_lines(site));
+        for outcome in outcomes.iter_mut().flatten() {
+            let sites =
+                outcome.findings.iter_mut().flat_map(|found| iter::once(&mut found.site).chain(&mut found.other));
+            sites.for_each(|site| workers.keep_users_lines(site));
+            outcome.cluster_lines.retain_mut(|(file, _)| workers.users_file(file).map(|name| *file = name).is_some());
         }
         Ok(outcomes)
     }

@@ -13,13 +13,12 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
     AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType, sendmsg, socketpair,
 };
 
-use super::Spec;
 use super::group::Group;
+use super::{Spec, is_readable};
 use crate::worker::protocol::{FORK_SERVER_NAME, SOCKET_VARIABLE};
 
 /// Each holds some hundred megabytes, so only the latest are kept.
@@ -84,7 +83,7 @@ impl Forked {
 
     /// Whether the worker or its server has died.
     pub fn has_ended(&self) -> bool {
-        poll(&mut [PollFd::new(&self.control, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        is_readable(&self.control, Default::default())
     }
 
     /// Kills a server that is stuck in its imports, and returns its exit status.

@@ -8,9 +8,11 @@ mod sanitizer;
 mod session;
 mod worker_log;
 
+use std::os::fd::AsFd;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use process::Worker;
 pub use sanitizer::sanitizer_path;
@@ -80,6 +82,10 @@ impl Spec {
     fn give_back(&self, worker: Worker, is_used: bool) {
         idle().insert(0, Idle { spec: self.clone(), worker, is_used });
     }
+}
+
+fn is_readable(socket: &impl AsFd, within: Timespec) -> bool {
+    poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&within)) == Ok(1)
 }
 
 /// Ends the workers that are waiting.

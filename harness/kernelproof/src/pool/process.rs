@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use std::{env, hash};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::Timespec;
 
 use super::fork_server::Forked;
 use super::group::Group;
 use super::output::{Log, last_words};
-use super::{Spec, sanitizer};
+use super::{Spec, is_readable, sanitizer};
 use crate::base::device::DeviceInfo;
 use crate::base::files::cache_folder;
 use crate::preload::{self, toolkit::Toolkit};
@@ -111,7 +111,7 @@ impl Worker {
         const STEP: Duration = Duration::from_millis(50);
         let (step, mut waited) = (Timespec::try_from(STEP)?, Duration::ZERO);
         let limit = if self.spec.imports().is_empty() { START_LIMIT } else { BUILD_LIMIT };
-        while poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&step)) != Ok(1) {
+        while !is_readable(&self.listener, step) {
             waited += STEP;
             // A worker of its own meets whatever that one died of, and can report that.
             if matches!(&self.process, Process::Forked(forked) if forked.has_ended()) {
@@ -181,8 +181,7 @@ impl Worker {
 
     /// That may be so before [`Worker::connect`] has accepted it.
     fn has_connected(&self) -> bool {
-        self.socket.is_some()
-            || poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        self.socket.is_some() || is_readable(&self.listener, Timespec::default())
     }
 
     /// Kills the worker with its sanitizer and its children, and returns its exit status.

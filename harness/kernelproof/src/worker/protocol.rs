@@ -188,8 +188,8 @@ pub struct Outcome {
     pub launched: bool,
     /// On the virtual GPU: whether the launcher made a call that the manual leaves undefined, and hardware may let pass.
     pub has_undefined_call: bool,
-    /// On the virtual GPU: whether the launcher used clusters of several blocks.
-    pub has_clusters: bool,
+    /// On the virtual GPU: by file, the lines of the launcher's kernels in clusters, if its other kernels lack them.
+    pub cluster_lines: Vec<(String, Vec<u32>)>,
     /// Whether the process can run nothing more.
     pub ruined: bool,
     /// On the virtual GPU: the warp instructions of all the launcher's calls and the reference's.

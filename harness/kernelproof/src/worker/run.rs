@@ -158,7 +158,7 @@ impl<'a> ExampleRun<'a, '_> {
             self.outcome.launched = true;
         }
         self.outcome.instructions += settled.instructions;
-        self.outcome.has_clusters |= settled.has_clusters;
+        self.outcome.cluster_lines.append(&mut settled.cluster_lines);
         (self.outcome.launcher_instructions, self.outcome.allocations) = (settled.instructions, settled.allocations);
         let is_undefined = |finding: &Finding| finding.kind == Kind::Launch && !settled.refusals.contains(finding);
         self.outcome.has_undefined_call |= machine.is_virtual() && settled.findings.iter().any(is_undefined);

@@ -45,16 +45,18 @@ fn a_finding_that_only_a_tool_sees_fails_the_case() {
 }
 
 fn only_a_cluster_that_the_virtual_gpu_clears_is_cleared_of_a_race() {
-    let run = |fault, attribute: &str| {
+    let run = |fault, attribute: &str, line: u32| {
         let mut project = project(fault, "n: 65..=128");
-        let source = std::fs::read_to_string(project.path().join("twice.cu")).unwrap();
-        project.write("twice.cu", &source.replace("void twice", &format!("void {attribute} twice")));
-        project.set(TROUBLE, "misreads").run(&format!("{RUN} --sanitizer require"))
+        project.write("twice.cu", &project.read("twice.cu").replace("void twice", &format!("void {attribute} twice")));
+        let (one, both) = ("launch: twice", "launch:\n  - plain<<<1, 256>>>(x, y, n)\n  - twice");
+        project.write("twice.yaml", &project.read("twice.yaml").replace(one, both));
+        project.set(TROUBLE, format!("misreads:{line}")).run(&format!("{RUN} --sanitizer require"))
     };
-    let in_pairs = "__cluster_dims__(2, 1, 1)";
-    run("", in_pairs).exits(0).says("reports races in clusters that are in order");
-    run("", "").exits(1).says("a block that may not have started");
-    run("__shared__ volatile int cell; cell = threadIdx.x;", in_pairs).exits(1).says("race");
+    let (in_pairs, of_twice, of_plain) = ("__cluster_dims__(2, 1, 1)", 3, 7);
+    run("", in_pairs, of_twice).exits(0).says("reports races in clusters that are in order");
+    run("", in_pairs, of_plain).exits(1).says("a block that may not have started");
+    run("", "", of_twice).exits(1).says("a block that may not have started");
+    run("__shared__ volatile int cell; cell = threadIdx.x;", in_pairs, of_twice).exits(1).says("race");
 }
 
 fn a_report_among_many_examples_belongs_to_its_own() {

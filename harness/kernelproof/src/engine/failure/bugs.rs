@@ -25,6 +25,8 @@ pub struct Bugs {
     failures_in_stage: usize,
     /// Whether a waived fault has ended an example before its other checks.
     pub was_cut_short_by_waiver: bool,
+    /// Whether an example has failed by never ending, whatever kind of finding explains that.
+    pub has_hung: bool,
     /// An example of at least this cost is known to be slow without hanging.
     pub(super) slow_cost: Option<u64>,
 }
@@ -83,6 +85,12 @@ impl Bugs {
     /// Counts an example that has cost a process or a time limit, even if its finding is waived.
     pub(super) fn note_costly_failure(&mut self) {
         self.failures_in_stage += COSTLY_FAILURE;
+    }
+
+    /// Counts an example that never ends. On hardware the next would cost ten seconds too, so it ends the stage.
+    pub(super) fn note_hang(&mut self, is_on_hardware: bool) {
+        self.has_hung = true;
+        self.failures_in_stage += if is_on_hardware { MAX_FAILURES } else { COSTLY_FAILURE };
     }
 }
 

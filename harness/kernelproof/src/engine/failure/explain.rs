@@ -63,8 +63,7 @@ pub enum ModelSays {
 /// Asks the device's model about an example that the device could not finish, since the model can tell a size that has
 /// overflowed from a full memory, and can prove a loop endless.
 pub fn ask_model(run: &mut CaseRun, trial: Trial) -> Result<ModelSays> {
-    let model = run.backend.abilities().iter().position(|abilities| abilities.is_model);
-    let Some(id) = model.filter(|id| *id != trial.executor && run.backend.fits(trial.example)) else {
+    let Some(id) = run.backend.model().filter(|id| *id != trial.executor && run.backend.fits(trial.example)) else {
         return Ok(ModelSays::Nothing);
     };
     let trial = Trial { executor: id, options: TaskOptions { compare_in_part: false, ..trial.options }, ..trial };

@@ -31,8 +31,9 @@ pub enum Slowness {
 
 /// With `is_progressing`, blocks were still finishing when the limit came.
 pub fn tell_hang_from_slowness(run: &mut CaseRun, trial: Trial, is_progressing: bool) -> Result<Slowness> {
+    let is_on_hardware = !run.abilities(trial.executor).counts_instructions;
     if run.bugs.has_kind(Kind::Timeout) {
-        run.bugs.note_costly_failure();
+        run.bugs.note_hang(is_on_hardware);
         return Ok(Slowness::Failed);
     }
     if is_progressing {
@@ -42,7 +43,10 @@ pub fn tell_hang_from_slowness(run: &mut CaseRun, trial: Trial, is_progressing: 
     let (trial, limits) = (Trial { options, ..trial }, run.abilities(trial.executor).hang_limits);
     // A timeout costs a real GPU a second and a process, so its model does the shrinking first if it can.
     let on_model = match ask_model(run, trial)? {
-        ModelSays::Fails => return Ok(Slowness::Failed),
+        ModelSays::Fails => {
+            run.bugs.note_hang(is_on_hardware);
+            return Ok(Slowness::Failed);
+        }
         // Probing would only lead to the smaller example that is known to end.
         _ if run.bugs.slow_cost.is_some_and(|slow| cost(trial.example) >= slow) => return Ok(Slowness::OnlySlow),
         ModelSays::Stuck(id) => Some((id, run.abilities(id).hang_limits[0].0, limits[0].1)),
@@ -137,7 +141,7 @@ fn probe(run: &mut CaseRun, trial: Trial, prober: ExecutorId, short: u64, long: 
         trial,
         Smallest { recipe, steps: shrunk.steps, seen: sightings(vec![finding], trial.executor) },
     )?;
-    run.bugs.note_costly_failure();
+    run.bugs.note_hang(!counts_instructions);
     Ok(Probed::Failed)
 }
 

@@ -3,13 +3,13 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
-use std::{panic, thread};
+use std::{iter, panic, thread};
 
 use anyhow::{Context, Result};
 
 use super::promises;
 use crate::base::check::Tool;
-use crate::base::finding::Kind;
+use crate::base::finding::{Finding, Kind};
 use crate::case::Promise;
 use crate::case::recipe::{Conditions, Recipe};
 use crate::engine::case_run::{CaseRun, Trial};
@@ -54,14 +54,20 @@ pub fn run<'c>(
     };
     let on_streams = on_streams.into_iter().filter(|(applies, _)| *applies).flat_map(under);
     let on_streams = Vec::from_iter(on_streams.filter_map(|recipe| run.example(&recipe).ok()));
+    let has_hung = run.bugs.has_hung;
     let passes = thread::scope(|scope| {
         let start = |(id, abilities): (ExecutorId, &'c Abilities)| {
             let effort = settings.profile.effort();
             let extra = if abilities.is_model { &on_streams[..] } else { &[] };
             let sample = [Vec::from_iter(extra), sample(examples, abilities, effort)].concat();
+            let limit = match abilities.is_model {
+                true => Some(MODEL_INSTRUCTIONS / 2),
+                // A tool would wait a minute for each example that shows the known hang again.
+                false => has_hung.then_some(abilities.hang_limits[0].0),
+            };
             scope.spawn(move || match plan::turned_off(case, settings, abilities) {
                 Some(state) => Err(state),
-                None => run_pass(backend, id, sample, effort as u64, is_over),
+                None => run_pass(backend, id, sample, limit, effort as u64, is_over),
             })
         };
         let threads = Vec::from_iter(backend.abilities().iter().enumerate().skip(1).map(start));
@@ -117,6 +123,7 @@ fn run_pass<'e>(
     backend: &dyn Backend,
     id: ExecutorId,
     sample: Vec<&'e Example<'e>>,
+    limit: Option<u64>,
     effort: u64,
     is_over: &AtomicBool,
 ) -> Result<Pass<'e>, State> {
@@ -125,7 +132,6 @@ fn run_pass<'e>(
     // kernel could then fault on what that block should have written.
     let is_model = abilities.is_model;
     let options = TaskOptions { skip_values: is_model, follow_stale_reads: is_model, ..TaskOptions::default() };
-    let limit = abilities.is_model.then_some(MODEL_INSTRUCTIONS / 2);
     let mut waiting =
         Vec::from_iter(sample.into_iter().map(|example| Request { limit, ..Request::new(example, options) }));
     let (mut outcomes, mut instructions, mut lost) = (Vec::new(), 0, 0);
@@ -196,19 +202,23 @@ fn judge(run: &mut CaseRun, id: ExecutorId, pass: Pass) -> Result<Option<State>>
     Ok(left_out)
 }
 
-/// Whether racecheck's findings are about clusters in which the virtual GPU, which runs the whole example, finds nothing.
+/// Whether all racecheck's findings lie in kernels that ran in clusters, and the virtual GPU runs every kernel of the
+/// example whole and finds nothing.
 ///
 /// racecheck does not count a relaxed cluster barrier, which CUTLASS starts with, as a sign that the other blocks have
 /// started. It also reports the `init` of an mbarrier on which another block completes bytes.
 fn misreads_clusters(run: &mut CaseRun, trial: Trial, outcome: &Outcome) -> bool {
     let has_only_races = !outcome.findings.is_empty() && outcome.findings.iter().all(|found| found.kind == Kind::Race);
     let is_racecheck = plan::tool_of(run.abilities(trial.executor)) == Some(Tool::Racecheck);
-    let model = run.backend.abilities().iter().position(|abilities| abilities.is_model);
-    let Some(model) = model.filter(|_| is_racecheck && has_only_races) else { return false };
+    let Some(model) = run.backend.model().filter(|_| is_racecheck && has_only_races) else { return false };
     let request = Request::new(trial.example, TaskOptions { skip_values: true, ..TaskOptions::default() });
     run.execute(model, &request).is_ok_and(|second| {
-        let ran_whole =
-            second.ran_to_its_end() && !second.entries.iter().any(|entry| entry.has_cause(Cause::RanInPart));
-        second.has_clusters && ran_whole && second.findings.is_empty()
+        let left_code_out = |entry: &Entry| entry.has_cause(Cause::RanInPart) || entry.has_cause(Cause::RanOnCpu);
+        let is_in_cluster = |race: &Finding| {
+            let mut frames = iter::once(&race.site).chain(&race.other).flat_map(|site| &site.stack);
+            frames
+                .any(|at| second.cluster_lines.iter().any(|(file, lines)| *file == at.file && lines.contains(&at.line)))
+        };
+        second.has_passed() && !second.entries.iter().any(left_code_out) && outcome.findings.iter().all(is_in_cluster)
     })
 }

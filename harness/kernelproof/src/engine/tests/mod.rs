@@ -150,6 +150,24 @@ fn a_hang_is_found_at_any_size_and_a_slow_kernel_passes() {
 }
 
 #[test]
+fn a_deadlock_that_the_virtual_gpu_explains_costs_hardware_few_time_limits() {
+    let script = Script::new(Machine::Gpu, Kernel { deadlocks: true, ..Kernel::default() }, Vec::new());
+    assert_eq!(findings(&script.run(CASE))[0].0, Kind::Sync);
+    let seconds = script.log.lock().unwrap().waited.map(|microseconds| microseconds / 1_000_000);
+    assert!(seconds[0] <= 60 && seconds[1..].iter().all(|tool| *tool <= 6), "{seconds:?}");
+}
+
+#[test]
+fn racecheck_is_overruled_only_on_a_cluster_kernel_that_the_virtual_gpu_ran() {
+    for (line, has_stand_in, status) in
+        [(1, false, Status::Passed), (2, false, Status::Failed), (1, true, Status::Failed)]
+    {
+        let result = run(Machine::Gpu, Kernel { racecheck_reports: Some(line), has_stand_in, ..Kernel::default() }, "");
+        assert_eq!(result.status, status, "{result:#?}");
+    }
+}
+
+#[test]
 fn one_finding_does_not_hide_the_next_and_each_can_be_waived() {
     let bugs =
         vec![(Kind::Race, 4, 1..i64::MAX), (Kind::OutOfBounds, 7, 33..34), (Kind::OutOfBounds, 9, 2_999_000..i64::MAX)];

@@ -19,6 +19,8 @@ use crate::executor::{Abilities, Backend, Executor, ExecutorId, Request, abiliti
 use crate::ledger::{Cause, Entry, State};
 use crate::worker::protocol::{Environment, Outcome, Stop};
 
+const USUAL_LIMIT: u64 = 10_000_000;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Machine {
     Virtual,
@@ -59,6 +61,12 @@ pub struct Kernel {
     pub reference_fails_on_model: bool,
     /// The size from which the virtual GPU proves a loop endless, even in a partial run.
     pub spins_from: Option<i64>,
+    /// Whether every example hangs on hardware, and is a `sync` finding on the virtual GPU.
+    pub deadlocks: bool,
+    /// A line at which racecheck alone reports a race. Only line 1 is in a kernel that has clusters.
+    pub racecheck_reports: Option<u32>,
+    /// Whether the CPU stands in for some kernels on the virtual GPU.
+    pub has_stand_in: bool,
 }
 
 #[derive(Default)]
@@ -69,6 +77,8 @@ pub struct Log {
     /// Whether an executor died, failed or was silent where it owed an answer.
     pub has_broken: bool,
     pub has_shown_a_finding: bool,
+    /// The microseconds that each executor has waited for examples that did not end.
+    pub waited: [u64; 6],
     steps: [usize; 6],
 }
 
@@ -148,15 +158,18 @@ impl Scripted<'_> {
             if *fresh_process || !conditions.after.is_empty() { conditions.after.len() } else { self.calls } + 1;
         let is_virtual = self.script.environments[self.id].is_virtual();
         let work = kernel.work.map_or(n as u64 / 2, |work| work(n as u64));
-        let limit = limit.unwrap_or(10_000_000);
+        let limit = limit.unwrap_or(USUAL_LIMIT);
         let spins = kernel.spins_from.is_some_and(|from| n >= from);
         if spins && is_virtual {
             return Outcome { findings: vec![Finding::new(Kind::Timeout, "endless")], ..Outcome::default() };
         }
+        if kernel.deadlocks && is_virtual {
+            return Outcome { findings: vec![Finding::new(Kind::Sync, "deadlock")], ..Outcome::default() };
+        }
         if kernel.reference_fails_on_model && abilities.is_model && !options.skip_values {
             return Outcome::stopped(Stop::ReferenceFailed("refused".into()));
         }
-        let is_cut_short = spins || work > limit || kernel.hangs_from.is_some_and(|from| n >= from);
+        let is_cut_short = spins || kernel.deadlocks || work > limit || kernel.hangs_from.is_some_and(|from| n >= from);
         let instructions = if is_cut_short { limit } else { work } * u64::from(is_virtual);
         let mut outcome = Outcome {
             launched: true,
@@ -175,6 +188,15 @@ impl Scripted<'_> {
             let stack =
                 Vec::from_iter(abilities.locates_faults.then(|| SourceLine { file: "k.cu".into(), line: *line }));
             outcome.findings.push(Finding { site: Site { stack, thread: None }, ..Finding::new(*kind, "planted") });
+        }
+        let is_racecheck = self.script.environments[self.id] == Environment::Sanitizer(Tool::Racecheck);
+        if let Some(line) = kernel.racecheck_reports.filter(|_| is_racecheck) {
+            let site = Site { stack: vec![SourceLine { file: "k.cu".into(), line }], thread: None };
+            outcome.findings.push(Finding { site, ..Finding::new(Kind::Race, "reported") });
+        }
+        outcome.cluster_lines.extend(is_virtual.then(|| ("k.cu".into(), vec![1])));
+        if kernel.has_stand_in && is_virtual {
+            outcome.entries.push(Entry::new(Check::Virtual, "a library", Cause::RanOnCpu.because("on the CPU")));
         }
         outcome.findings.sort_by_key(|finding| finding.kind);
         if outcome.findings.iter().any(|finding| finding.kind == Kind::OutOfBounds) {
@@ -210,6 +232,9 @@ impl Executor for Scripted<'_> {
         for request in batch {
             let (step, mut outcome) = (log.steps[self.id], self.outcome(request));
             log.steps[self.id] += 1;
+            if matches!(outcome.stop, Some(Stop::OutOfTime { .. })) {
+                log.waited[self.id] += request.limit.unwrap_or(USUAL_LIMIT);
+            }
             let strikes =
                 |(_, on, steps): &&(Trouble, ExecutorId, Range<usize>)| *on == self.id && steps.contains(&step);
             let trouble = self.script.troubles.iter().find(strikes).map(|(trouble, ..)| *trouble);

@@ -66,7 +66,8 @@ pub struct Settled {
     pub failed: bool,
     /// Whether the virtual GPU ran only some of the blocks.
     pub partial: bool,
-    pub has_clusters: bool,
+    /// By file, the lines that only kernels in clusters have.
+    pub cluster_lines: Vec<(String, Vec<u32>)>,
     pub instructions: u64,
     /// Known on the virtual GPU only.
     pub launches: Option<u64>,

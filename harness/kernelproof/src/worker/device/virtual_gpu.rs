@@ -24,7 +24,7 @@ pub(super) fn settle() -> Settled {
     let mut settled = Settled {
         stale_reads: vgpu::take_stale_reads().iter().map(|read| finding(Kind::Race, read)).collect(),
         partial: stats.partial,
-        has_clusters: stats.has_clusters,
+        cluster_lines: vgpu::cluster_lines().into_iter().collect(),
         instructions: stats.instructions,
         launches: Some(stats.launches),
         allocations: stats.allocations,
