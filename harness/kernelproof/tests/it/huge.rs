@@ -45,7 +45,7 @@ fn what_a_second_pass_would_have_overwritten_is_no_mismatch() {
     run(
         source,
         "u32",
-        &format!("assume: n < 5000 || n > 1_000_000 && n < 4_000_000 || n == 100_000_000\n{launches}"),
+        &format!("assume: n < 5000 || n > 1_000_000 && n < 4_000_000 || n > 20_000_000\n{launches}"),
         100_000_000,
     )
     .exits(0)

@@ -23,7 +23,7 @@ fn every_pair_is_caught_and_cleared() {
     let folders = std::fs::read_dir(in_package("tests/pairs")).unwrap().map(|entry| entry.unwrap().path());
     for folder in folders.chain([in_package("../../docs/cookbook")]) {
         let expected: Value = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
-        run_folder(&folder, "--set BUG=0 --examples 20").exits(0);
+        run_folder(&folder, "--set BUG=0 --examples 40").exits(0);
         let ran = run_folder(&folder, "--set BUG=1");
         let results = ran.report["results"].as_array().unwrap();
         assert_eq!(results.len(), expected.as_object().unwrap().len());
@@ -77,11 +77,11 @@ fn every_kind_of_finding_has_its_text_pinned() {
 
 #[test]
 fn no_correct_twin_raises_an_alarm() {
-    let ran = run_all("--set BUG=0 --examples 40").exits(0);
+    let ran = run_all("--set BUG=0 --examples 100").exits(0);
     for result in ran.report["results"].as_array().unwrap() {
         assert_eq!(
             (&result["status"], &result["examples"], &result["warnings"]),
-            (&json!("passed"), &json!(40), &json!([])),
+            (&json!("passed"), &json!(100), &json!([])),
             "{result}"
         );
     }

@@ -7,6 +7,7 @@ use crate::{
     memory::{
         PAGE, Region, Use,
         address::{Place, Space},
+        load_row,
     },
     program::{Access, Reg, extended},
 };
@@ -78,7 +79,36 @@ impl<O: Observer> Cursor<'_, '_, O> {
         left
     }
 
-    pub fn load(&mut self, access: &Access, base: Reg, dests: &[Reg], mut lanes: u32) -> Flow {
+    /// The same short cut for a whole warp on consecutive elements of one page, which is in bounds if its ends are.
+    /// Returns false, with nothing done, for any other load.
+    #[inline(always)]
+    fn load_row_unobserved(&mut self, access: &Access, base: Reg, dests: &[Reg]) -> bool {
+        let (Some(Space::Global), None, None, false) = (access.space, access.strong, access.extend, self.is_followed())
+        else {
+            return false;
+        };
+        let (view, rows) = (&mut self.run.view, &mut self.warp.state.rows[..]);
+        let [first, .., last] = rows[base as usize].0;
+        let address = first.wrapping_add(access.offset);
+        if last.wrapping_sub(first) == 31 * u64::from(access.size)
+            && let Some(page) = view.find(address).map(|index| &mut view.pages[index])
+            && !self.observation.observer.needs_reads(page.buffer)
+        {
+            return page.read_row(address, access.size, |bytes| load_row(bytes, rows, base, dests, access.width));
+        }
+        false
+    }
+
+    #[inline(always)]
+    pub fn load(&mut self, access: &Access, base: Reg, dests: &[Reg], lanes: u32) -> Flow {
+        if lanes == lanes::ALL && self.load_row_unobserved(access, base, dests) {
+            return Ok(());
+        }
+        self.load_by_span(access, base, dests, lanes)
+    }
+
+    #[inline(never)]
+    fn load_by_span(&mut self, access: &Access, base: Reg, dests: &[Reg], mut lanes: u32) -> Flow {
         let addresses = &self.warp.row(base).0;
         let spread = addresses[lanes::first(lanes)].abs_diff(addresses[(lanes | 1).ilog2() as usize]);
         if lanes.is_power_of_two() || spread > 8 * PAGE {

@@ -42,10 +42,9 @@ impl<O: Observer> Cursor<'_, '_, O> {
                     && step.rank < limit
                 {
                     counts[pc as usize].hits += 1;
-                    // SAFETY: lowering gave every operand a row below `kernel.rows`, and the warp has that many.
-                    unsafe {
-                        let row = |operand: usize| rows.add(step.rows[operand] as usize);
-                        direct(row(0), row(1), row(2), row(3), lanes);
+                    if !step.is_invariant {
+                        // SAFETY: these are the rows of a warp of the step's kernel.
+                        unsafe { step.run(direct, rows, lanes) };
                     }
                     pc += 1;
                 }

@@ -33,7 +33,20 @@ impl Bits {
 
     #[inline]
     pub fn set(&mut self, range: Range<u32>) {
-        Self::words(range).for_each(|(word, mask)| self.0[word] |= mask);
+        let (first, last) = (range.start as usize / 64, range.end.saturating_sub(1) as usize / 64);
+        let (from_start, to_end) = (u64::MAX << (range.start % 64), u64::MAX >> (range.end.wrapping_neg() % 64));
+        if range.is_empty() {
+            return;
+        }
+        match &mut self.0[first..=last] {
+            [word] => *word |= from_start & to_end,
+            [low, high] => (*low, *high) = (*low | from_start, *high | to_end),
+            [low, between @ .., high] => {
+                (*low, *high) = (*low | from_start, *high | to_end);
+                between.fill(u64::MAX);
+            }
+            [] => {}
+        }
     }
 
     pub fn clear(&mut self, range: Range<u32>) {
@@ -143,6 +156,7 @@ impl<'a> Region<'a> {
         lanes.fold(0, |mask, lane| mask | 1 << lane)
     }
 
+    #[inline]
     pub fn is_written(&self, range: Range<u32>) -> bool {
         self.written.is_absent() || self.written.all(range)
     }
@@ -267,11 +281,51 @@ pub(super) fn update_each<T>(
     offsets: impl Iterator<Item = (u32, T)>,
     mut change: impl FnMut(T, u64) -> u64,
 ) {
-    for (offset, companion) in offsets {
-        let bytes = &mut data[offset as usize..];
-        let new = change(companion, by_width!(width, read(bytes)));
-        by_width!(width, write(bytes, new));
+    macro_rules! of_width {
+        ($bytes:literal) => {
+            for (offset, companion) in offsets {
+                let bytes = &mut data[offset as usize..][..$bytes];
+                write::<$bytes>(bytes, change(companion, read::<$bytes>(bytes)));
+            }
+        };
     }
+    match width {
+        1 => of_width!(1),
+        2 => of_width!(2),
+        4 => of_width!(4),
+        _ => of_width!(8),
+    }
+}
+
+vectorised! {
+    /// Loads a 32nd of `bytes` into each lane of `dests`, if the addresses in `base` are that far apart. Says whether they are.
+    pub(crate) fn load_row(bytes: &[u8], rows: &mut [Row], base: u32, dests: &[u32], width: u32) -> bool {
+        let (addresses, shift, numbers) = (&rows[base as usize].0, (bytes.len() / 32).trailing_zeros(), lanes::numbers());
+        let mut strays = 0;
+        for (address, &lane) in addresses.iter().zip(numbers) {
+            strays |= address.wrapping_sub(addresses[0]) ^ u64::from(lane) << shift;
+        }
+        strays == 0
+            && match *dests {
+                [dest] => by_width!(width, deal(bytes, rows, [dest])),
+                [x, y] => by_width!(width, deal(bytes, rows, [x, y])),
+                [x, y, z, w] => by_width!(width, deal(bytes, rows, [x, y, z, w])),
+                _ => false,
+            }
+    }
+}
+
+/// Gives each lane in turn an element of `N` bytes for each of `dests`. Returns false if that would leave bytes over.
+#[inline(always)]
+fn deal<const N: usize>(bytes: &[u8], rows: &mut [Row], dests: impl AsRef<[u32]>) -> bool {
+    let (elements, dests) = (bytes.as_chunks::<N>().0, dests.as_ref());
+    if elements.len() != 32 * dests.len() {
+        return false;
+    }
+    for (index, &dest) in dests.iter().enumerate() {
+        rows[dest as usize].0 = lanes::by_lane!(|lane| widen(elements[lane * dests.len() + index]));
+    }
+    true
 }
 
 vectorised! {

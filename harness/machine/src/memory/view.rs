@@ -64,6 +64,22 @@ impl Page<'_> {
         })
     }
 
+    /// The same for 32 reads of `size` bytes, side by side. `take` gets their bytes, and says whether it has used them.
+    #[inline(always)]
+    pub fn read_row(&mut self, address: u64, size: u32, take: impl FnOnce(&[u8]) -> bool) -> bool {
+        let (start, read) = ((address - self.address) as u32, &mut self.used[Use::Read as usize]);
+        let end = start + 32 * size;
+        let valid = self.valid.start <= start && end <= self.valid.end && start & (size - 1) == 0;
+        let is_taken = valid
+            && self.region.is_written(start..end)
+            && !read.is_absent()
+            && take(&self.region.data[start as usize..end as usize]);
+        if is_taken {
+            read.set(start..end);
+        }
+        is_taken
+    }
+
     /// Adds an access to the footprint.
     #[inline]
     pub fn note(&mut self, how: Use, span: &Span) {

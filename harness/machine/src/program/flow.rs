@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, ops::Range};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::kernel::{Access, Action, AtomicKind, Constant, Kernel, MbarrierOp, Op, Reg, SCRATCH_ROWS, Scope, Step};
-use crate::{isa::Lanes, memory::address::Space};
+use crate::memory::address::Space;
 
 pub(super) fn finish(kernel: &mut Kernel, labels: &[u32], constants: FxHashMap<Constant, Reg>, registers: Reg) {
     for op in &mut kernel.ops {
@@ -20,10 +20,8 @@ pub(super) fn finish(kernel: &mut Kernel, labels: &[u32], constants: FxHashMap<C
     kernel.can_defer_atomics = kernel.ops.iter().all(allows_deferral);
 
     let mut rows = Rows { assigned: vec![None; registers as usize], count: SCRATCH_ROWS };
-    kernel.constants = constants.into_iter().map(|(constant, register)| (rows.of(register), constant)).collect();
-    kernel.constants.sort_by_key(|(_, constant)| {
-        !matches!(constant, Constant::Block(_) | Constant::Multiprocessor | Constant::Cluster(_))
-    });
+    kernel.constants = constants.iter().map(|(&constant, &register)| (rows.of(register), constant)).collect();
+    kernel.constants.sort_by_key(|(_, constant)| !constant.differs_by_block());
     let mut ranks = vec![0; kernel.ops.len()];
     let mut next_rank = 0..;
     // Functions were reached after their callers, and must run before them.
@@ -34,22 +32,25 @@ pub(super) fn finish(kernel: &mut Kernel, labels: &[u32], constants: FxHashMap<C
         }
         let first = rows.count;
         function.frame = rows.of(function.frame);
-        kernel.undefined.extend(rows.pack(&mut kernel.ops, &graph));
+        let undefined = rows.assign_to_lasting(&kernel.ops, &graph);
+        kernel.undefined.extend(undefined.iter().map(|&register| rows.of(register)));
+        let (start, end) = (function.ops.start, function.ops.end);
+        for position in super::invariants::find(&kernel.ops[start as usize..end as usize], &constants, &undefined) {
+            rows.of(kernel.ops[(start + position) as usize].dests[0]);
+            kernel.invariants.push(start + position);
+        }
+        let mut free = Vec::new();
+        graph.blocks.iter().for_each(|block| rows.pack_block(&mut kernel.ops[block.clone()], &mut free));
         function.registers = first..rows.count;
     }
     kernel.rows = rows.count;
     kernel.steps = kernel.ops.iter().zip(ranks).map(|(op, rank)| step(op, rank)).collect();
+    kernel.invariants.iter().for_each(|&pc| kernel.steps[pc as usize].is_invariant = true);
 }
 
 fn step(op: &Op, rank: u32) -> Step {
-    let direct = match op.action {
-        Action::Compute(form) if op.guard.is_none() && op.marked.is_none() && form.lanes == Lanes::Independent => {
-            form.direct()
-        }
-        _ => None,
-    };
     let mut rows = op.dests.iter().chain(&op.sources).copied();
-    Step { direct, rows: std::array::from_fn(|_| rows.next().unwrap_or(0)), rank }
+    Step { direct: op.direct(), rows: std::array::from_fn(|_| rows.next().unwrap_or(0)), rank, is_invariant: false }
 }
 
 /// An atomic whose result nobody looks at learns nothing. Any other strong read may be waiting for something.
@@ -201,10 +202,9 @@ impl Rows {
         })
     }
 
-    /// Rewrites a function's registers as rows, and returns those that may be read before they are written.
-    ///
-    /// Most values die in the block that made them. These share rows, which keeps a warp's registers in the cache.
-    fn pack(&mut self, ops: &mut [Op], graph: &Graph) -> Vec<Reg> {
+    /// Gives a row of its own to each register of a function that outlives a block. Returns those that may be read
+    /// before they are written.
+    fn assign_to_lasting(&mut self, ops: &[Op], graph: &Graph) -> FxHashSet<Reg> {
         let mut usage: FxHashMap<Reg, Usage> = FxHashMap::default();
         for (index, block) in graph.blocks.iter().enumerate() {
             for op in &ops[block.clone()] {
@@ -220,18 +220,17 @@ impl Rows {
                 }
             }
         }
-        let mut undefined = Vec::new();
+        let mut undefined = FxHashSet::default();
         for (&register, usage) in usage.iter().filter(|(_, usage)| !usage.readers.is_empty()) {
-            let row = self.of(register);
-            undefined.extend(graph.reaches(&usage.readers, &usage.writers).then_some(row));
-        }
-        let mut free = Vec::new();
-        for block in &graph.blocks {
-            self.pack_block(&mut ops[block.clone()], &mut free);
+            self.of(register);
+            undefined.extend(graph.reaches(&usage.readers, &usage.writers).then_some(register));
         }
         undefined
     }
 
+    /// Rewrites a block's registers as rows.
+    ///
+    /// Most values die in the block that made them. These share rows, which keeps a warp's registers in the cache.
     fn pack_block(&mut self, ops: &mut [Op], free: &mut Vec<Reg>) {
         let mentions = |op: &Op| op.reads().chain(op.dests.iter().copied()).collect::<Vec<_>>();
         let indexed = ops.iter().enumerate();

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use crate::{
     finding::SourceLine,
     isa,
+    lanes::Row,
     memory::address::Space,
     texture::{Boundary, Fetch, Shape},
 };
@@ -44,6 +45,12 @@ pub(crate) struct MarkedRegisters {
 impl Op {
     pub fn reads(&self) -> impl Iterator<Item = Reg> {
         self.sources.iter().copied().chain(self.guard.map(|guard| guard.predicate))
+    }
+
+    /// The quickest way to run it, if it is common and unguarded, and each lane is on its own.
+    pub fn direct(&self) -> Option<isa::Direct> {
+        let Action::Compute(form) = self.action else { return None };
+        form.direct().filter(|_| self.guard.is_none() && self.marked.is_none() && form.lanes == isa::Lanes::Independent)
     }
 }
 
@@ -367,6 +374,12 @@ pub(crate) enum Constant {
     GridWorkspace(u32),
 }
 
+impl Constant {
+    pub fn differs_by_block(self) -> bool {
+        matches!(self, Constant::Block(_) | Constant::Multiprocessor | Constant::Cluster(_))
+    }
+}
+
 /// The special registers of clusters. Some have an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ClusterRegister {
@@ -400,6 +413,21 @@ pub(crate) struct Step {
     pub rows: [Reg; 4],
     /// Divergent lanes run lowest rank first, which brings them together again as early as possible.
     pub rank: u32,
+    /// Whether it is one of [`Kernel::invariants`], so that its result is there already.
+    pub is_invariant: bool,
+}
+
+impl Step {
+    /// # Safety
+    /// `rows` must be those of a warp of the step's kernel.
+    #[inline(always)]
+    pub unsafe fn run(&self, direct: isa::Direct, rows: *mut Row, lanes: u32) {
+        // SAFETY: lowering gave every operand a row below `kernel.rows`, and a warp has that many.
+        unsafe {
+            let row = |operand: usize| rows.add(self.rows[operand] as usize);
+            direct(row(0), row(1), row(2), row(3), lanes);
+        }
+    }
 }
 
 /// The kernel itself, or a device function that it can reach.
@@ -468,6 +496,8 @@ pub struct Kernel {
     pub(crate) rows: u32,
     /// Those that differ from block to block come first.
     pub(crate) constants: Vec<(Reg, Constant)>,
+    /// The operations that a warp computes when it is made, in order, since they give the same in every block.
+    pub(crate) invariants: Vec<u32>,
     /// Registers that may be read before they are written. They start as zero, so that runs repeat.
     pub(crate) undefined: Vec<Reg>,
     pub params: Vec<Param>,

@@ -14,6 +14,7 @@ mod control;
 mod fence;
 mod flow;
 mod idioms;
+mod invariants;
 mod kernel;
 mod lower;
 mod mbarrier;

@@ -105,6 +105,10 @@ impl Warp<'_> {
         for &(row, constant) in &kernel.constants {
             rows[row as usize] = value_of(constant, launch, index);
         }
+        for step in kernel.invariants.iter().map(|&pc| &kernel.steps[pc as usize]) {
+            // SAFETY: these are the rows of a warp of the step's kernel.
+            unsafe { step.run(step.direct.expect("an invariant is direct"), rows.as_mut_ptr(), ALL) };
+        }
         let state = WarpState { rows, ..WarpState::default() };
         let frames = vec![Region::unwritten(32 * frame_stride(kernel, 0) as usize)];
         Warp {

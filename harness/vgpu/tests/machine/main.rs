@@ -31,6 +31,7 @@ mod pools;
 mod race_oracle;
 mod races;
 mod runtime;
+mod short_cuts;
 mod streams;
 mod support;
 mod sync;

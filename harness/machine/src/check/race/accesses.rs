@@ -65,6 +65,9 @@ impl Races {
         let (touch, under_lock) = self.begin(event, at, report);
         let order = &self.blocks[at.slot()].order;
         let view = order.seen_from(&self.history, at.kernel(), at.warp(), order.resumed);
+        if !matches!(event.access.route, Route::NonCoherent | Route::Asynchronous) && self.in_flight.is_empty() {
+            return Ok(check(&mut self.pages[index], event, &touch, length, &view).or(under_lock));
+        }
         let special = match event.access.route {
             Route::NonCoherent => self.pages[index]
                 .earlier_write(event.span)
@@ -75,7 +78,6 @@ impl Races {
             Route::Asynchronous => {
                 check_in_flight(self.in_flight.entry(index).or_default(), event, &touch, length, &view)
             }
-            _ if self.in_flight.is_empty() => None,
             _ => self.in_flight.get(&index).and_then(|in_flight| in_flight.conflict(&touch, &view)),
         };
         Ok(early.or(special).or(check(&mut self.pages[index], event, &touch, length, &view)).or(under_lock))

@@ -1,7 +1,7 @@
 //! Cells, which a shadow is made of, and the quick ways to check and record a warp's access in them.
 
 use super::{
-    clock::Stamp,
+    clock::{Stamp, Time},
     viewpoint::{Horizon, Viewpoint},
 };
 use crate::lanes::{self, Span, vectorised};
@@ -114,6 +114,25 @@ vectorised! {
         });
         0
     }
+}
+
+/// Does what [`record`] would for the first lanes of a span, for as long as their cells start with an access of an earlier
+/// block, as those of a histogram's bins do. Returns the rest.
+pub(super) fn record_beside_earlier_blocks(
+    cells: &mut [Cell],
+    access: Scattered,
+    mut lanes: u32,
+    started: Time,
+) -> u32 {
+    while lanes != 0 && access.span.size >> access.grain == 1 {
+        let lane = lanes::first(lanes);
+        let [first, second] = &mut cells[access.first_cell(lane)];
+        if *first == Stamp::NONE || first.time() >= started {
+            break;
+        }
+        (*second, lanes) = (access.stamp.in_lane(lane), lanes & (lanes - 1));
+    }
+    lanes
 }
 
 /// Puts an access into its cell. Returns the one that gave way, if a kernel with flags could still race with it.

@@ -3,7 +3,9 @@
 use std::{collections::VecDeque, ops::Range};
 
 use super::{
-    cells::{Cell, Line, Scattered, all_settled, overwrite, record, record_settled, settled},
+    cells::{
+        Cell, Line, Scattered, all_settled, overwrite, record, record_beside_earlier_blocks, record_settled, settled,
+    },
     clock::Stamp,
     viewpoint::{Horizon, Viewpoint},
 };
@@ -79,7 +81,10 @@ impl Shadow {
     /// Checks and records an access to a region of `length` bytes.
     #[inline]
     pub fn touch(&mut self, touch: &Touch, length: usize, view: &Viewpoint) -> Option<Conflict> {
-        let with_dropped = if self.dropped.is_empty() { None } else { self.conflict_with_dropped(touch, view) };
+        if self.dropped.is_empty() {
+            return self.touch_cells(touch, length, view);
+        }
+        let with_dropped = self.conflict_with_dropped(touch, view);
         self.touch_cells(touch, length, view).or(with_dropped)
     }
 
@@ -205,7 +210,10 @@ impl Shadow {
         // Plain writes are checked against each other as they are recorded, since lanes of this warp may collide.
         let overwriting = if how == Use::Write { changed } else { 0 };
         let (may_forget, cells) = (self.may_forget(how), &mut self.cells[how as usize]);
-        let left = if may_forget { record_settled(cells, scattered) } else { span.lanes };
+        let mut left = if may_forget { record_settled(cells, scattered) } else { span.lanes };
+        if overwriting == 0 && !view.kernel.polls {
+            left = record_beside_earlier_blocks(cells, scattered, left, view.own_from());
+        }
         for lane in lanes::each(left) {
             let now = stamp.in_lane(lane);
             for (index, cell) in (first_cell(lane) as u32..).zip(&mut cells[first_cell(lane)..][..count]) {

@@ -166,6 +166,11 @@ impl Viewpoint<'_> {
             || !self.block.neighbours.is_empty() && stamp.time() >= self.block.started && self.is_own(stamp)
     }
 
+    /// No stamp from before this time is [plainly its own](Self::is_plainly_own).
+    pub fn own_from(&self) -> Time {
+        self.horizon.own_since.min(self.block.started)
+    }
+
     #[inline]
     fn is_recent(&self, stamp: Stamp) -> bool {
         stamp.time() >= self.horizon.own_since
