@@ -12,7 +12,7 @@
 //!
 //! ```toml
 //! [dev-dependencies]
-//! kernelproof = "0.1"
+//! kernelproof = { path = "CHECKOUT/harness/kernelproof" }  # or { git = "URL" }
 //!
 //! [[test]]
 //! name = "conformance"

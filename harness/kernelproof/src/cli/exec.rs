@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use crate::case::Waiver;
@@ -46,6 +46,7 @@ fn virtual_arch(text: &str) -> Result<u32, String> {
 
 impl Exec {
     pub fn run(self) -> Result<Exit> {
+        ensure!(self.outputs.file("lcov").is_none(), "--lcov is for cases: exec records no coverage");
         let known = self.known.as_deref().or(Some(Path::new(DEFAULT_KNOWN)).filter(|file| file.exists()));
         let waivers = known.map(Waiver::read_all).transpose()?.unwrap_or_default();
         let result = exec::run(Request { command: self.command, archs: self.archs, seed: self.seed, waivers })?;

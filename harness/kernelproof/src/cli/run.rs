@@ -34,7 +34,7 @@ impl Run {
         let cases = discover(&self.paths)?;
         let devices = suite.devices(&self.settings)?;
         let jobs = engine::jobs(cases, &devices, &self.settings)?;
-        let sweep = Sweep::open(jobs, self.settings, &self.sweep, self.outputs.json())?;
+        let sweep = Sweep::open(jobs, self.settings, &self.sweep, self.outputs.file("json"))?;
         say(text::heading(&devices, sweep.settings()));
         sweep.notes().iter().for_each(say);
         let progress = Progress::new(sweep.owed());

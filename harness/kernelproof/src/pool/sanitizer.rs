@@ -1,5 +1,6 @@
 //! Starts compute-sanitizer, and reads its text report.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -74,6 +75,12 @@ pub(super) fn parse(output: &str) -> Vec<Finding> {
     findings
 }
 
+/// Every line that each distinct report of a race names. One report is about one kernel.
+pub(super) fn race_reports(output: &str) -> Vec<Vec<SourceLine>> {
+    let races = records(output).into_iter().filter(|record| kind_of(record) == Some(Kind::Race));
+    Vec::from_iter(races.map(|record| frames(&record)).collect::<BTreeSet<_>>())
+}
+
 /// Returns the first sign that the sanitizer may have missed something, such as an unsupported device or a full
 /// buffer. Every record counts that is neither a finding nor known to be harmless, so a new message is never ignored.
 pub(super) fn trouble(output: &str) -> Option<String> {
@@ -131,10 +138,14 @@ fn kind_of(record: &str) -> Option<Kind> {
     })
 }
 
-fn finding(kind: Kind, record: &str) -> Finding {
+fn frames(record: &str) -> Vec<SourceLine> {
     let frames = record.lines().filter_map(|line| FRAME.captures(line).or_else(|| OLD_FRAME.captures(line)));
     let line = |frame: Captures| SourceLine { file: frame[1].to_owned(), line: frame[2].parse().unwrap_or(0) };
-    let mut stack: Vec<SourceLine> = frames.map(line).collect();
+    frames.map(line).collect()
+}
+
+fn finding(kind: Kind, record: &str) -> Finding {
+    let mut stack = frames(record);
     let other =
         (kind == Kind::Race && stack.len() > 1).then(|| Site { stack: stack.split_off(1)[..1].to_vec(), thread: None });
     // Older versions repeat the innermost frame.
@@ -218,6 +229,14 @@ mod tests {
 
     fn report(lines: &[&str]) -> String {
         lines.iter().map(|line| format!("{PREFIX}{line}\n")).collect()
+    }
+
+    #[test]
+    fn an_access_to_an_absent_block_is_a_race() {
+        let output = report(&["Potential invalid __shared__ write of size 4 bytes", "    at f()+0x50 in /k/a.cu:7"]);
+        let [race] = &parse(&output)[..] else { panic!() };
+        assert!(race.kind == Kind::Race && race.message.contains("may not have started"));
+        assert_eq!(race_reports(&output).concat(), race.site.stack);
     }
 
     #[test]

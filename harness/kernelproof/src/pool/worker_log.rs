@@ -107,6 +107,7 @@ fn add_reports(outcome: &mut Outcome, phases: &Phases, ends_kernels: bool) {
         // Memcheck ends a kernel that it objects to, so whatever else was seen is an effect, and no other check was done.
         (outcome.findings, outcome.stop) = (found, None);
         outcome.checks.retain(|_| !ends_kernels);
+        outcome.race_reports = sanitizer::race_reports(&phases.launcher);
     } else if let Some(finding) = sanitizer::parse(&phases.reference).first() {
         (outcome.findings, outcome.stop) = (Vec::new(), Some(Stop::ReferenceFailed(finding.message.clone())));
     }

@@ -92,8 +92,9 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    pub fn json(&self) -> Option<&Path> {
-        self.files.iter().find(|(format, _)| format.flag == "json").map(|(_, path)| path.as_path())
+    /// The file that a report's flag names.
+    pub fn file(&self, flag: &str) -> Option<&Path> {
+        self.files.iter().find(|(format, _)| format.flag == flag).map(|(_, path)| path.as_path())
     }
 
     /// Writes every report that can be written, and returns the first error. Each file is checked again, since the
@@ -108,7 +109,7 @@ impl Outputs {
     }
 
     fn check(&self) -> Result<()> {
-        let journal = self.json().map(|json| Destination::of(json)?.journal()).transpose()?.flatten();
+        let journal = self.file("json").map(|json| Destination::of(json)?.journal()).transpose()?.flatten();
         let mut taken = Vec::from_iter(journal.map(|journal| ("json", journal)));
         for (format, path) in &self.files {
             let Destination::File(file) = format.destination(path)? else { continue };

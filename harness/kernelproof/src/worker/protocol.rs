@@ -14,7 +14,7 @@ use super::summary::OutputSummary;
 use crate::base::check::{Check, Tool};
 use crate::base::coverage::Coverage;
 use crate::base::device::DeviceInfo;
-use crate::base::finding::Finding;
+use crate::base::finding::{Finding, SourceLine};
 use crate::case::Origin;
 use crate::case::recipe::Recipe;
 use crate::compile::Program;
@@ -188,8 +188,10 @@ pub struct Outcome {
     pub launched: bool,
     /// On the virtual GPU: whether the launcher made a call that the manual leaves undefined, and hardware may let pass.
     pub has_undefined_call: bool,
-    /// On the virtual GPU: by file, the lines of the launcher's kernels in clusters, if its other kernels lack them.
+    /// On the virtual GPU: by file, the source lines that only the launcher's kernels in clusters have.
     pub cluster_lines: Vec<(String, Vec<u32>)>,
+    /// Under racecheck: the lines of each report. A finding stands for all those at one place, and has only users' lines.
+    pub race_reports: Vec<Vec<SourceLine>>,
     /// Whether the process can run nothing more.
     pub ruined: bool,
     /// On the virtual GPU: the warp instructions of all the launcher's calls and the reference's.

@@ -155,6 +155,7 @@ fn what_was_not_checked_never_passes() {
     }
     project.kernelproof(&["exec", "--", "./absent"]).exits(2).says("cannot run ./absent");
     project.kernelproof(&["exec", "--device", "gpu", "--", "true"]).exits(2).says("virtual devices only");
+    project.kernelproof(&["exec", "--lcov", "a.info", "--", "true"]).exits(2).says("exec records no coverage");
 }
 
 #[test]

@@ -45,18 +45,22 @@ fn a_finding_that_only_a_tool_sees_fails_the_case() {
 }
 
 fn only_a_cluster_that_the_virtual_gpu_clears_is_cleared_of_a_race() {
-    let run = |fault, attribute: &str, line: u32| {
+    let run = |fault, attribute: &str, lines: &[u32]| {
         let mut project = project(fault, "n: 65..=128");
         project.write("twice.cu", &project.read("twice.cu").replace("void twice", &format!("void {attribute} twice")));
         let (one, both) = ("launch: twice", "launch:\n  - plain<<<1, 256>>>(x, y, n)\n  - twice");
         project.write("twice.yaml", &project.read("twice.yaml").replace(one, both));
-        project.set(TROUBLE, format!("misreads:{line}")).run(&format!("{RUN} --sanitizer require"))
+        // Every report starts at the same line, as those about a helper that both kernels call would.
+        let file = project.path().join("twice.cu");
+        let places: Vec<_> = lines.iter().map(|line| format!("{0}:99+{0}:{line}", file.display())).collect();
+        project.set(TROUBLE, format!("misreads:{}", places.join(","))).run(&format!("{RUN} --sanitizer require"))
     };
     let (in_pairs, of_twice, of_plain) = ("__cluster_dims__(2, 1, 1)", 3, 7);
-    run("", in_pairs, of_twice).exits(0).says("reports races in clusters that are in order");
-    run("", in_pairs, of_plain).exits(1).says("a block that may not have started");
-    run("", "", of_twice).exits(1).says("a block that may not have started");
-    run("__shared__ volatile int cell; cell = threadIdx.x;", in_pairs, of_twice).exits(1).says("race");
+    run("", in_pairs, &[of_twice]).exits(0).says("reports races in clusters that are in order");
+    run("", in_pairs, &[of_plain]).exits(1).says("no barrier between");
+    run("", in_pairs, &[of_twice, of_plain]).exits(1).says("no barrier between");
+    run("", "", &[of_twice]).exits(1).says("no barrier between");
+    run("__shared__ volatile int cell; cell = threadIdx.x;", in_pairs, &[of_twice]).exits(1).says("race");
 }
 
 fn a_report_among_many_examples_belongs_to_its_own() {

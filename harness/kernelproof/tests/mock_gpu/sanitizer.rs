@@ -12,8 +12,8 @@ use crate::driver;
 /// Takes the real one's arguments, of which the second is the tool and the last the program.
 pub const SCRIPT: &str = "#!/bin/sh\nfor program; do :; done\nMOCK_TOOL=$2 exec \"$program\"\n";
 
-/// Makes the tool go wrong: `silent N` or `dies N`, from its launch N on. With `misreads:LINE`, racecheck
-/// reports that line after every launch whose blocks have 64 threads.
+/// Makes the tool go wrong: `silent N` or `dies N`, from its launch N on. With `misreads:PLACES`, racecheck
+/// reports a race between each `A+B` of a list with commas, after every launch whose blocks have 64 threads.
 pub const TROUBLE: &str = "MOCK_TROUBLE";
 
 type Launch = extern "C" fn(usize, u32, u32, u32, u32, u32, u32, u32, usize, usize, usize) -> c_int;
@@ -43,12 +43,13 @@ pub fn attach() {
                 let launch: Launch = unsafe { std::mem::transmute(LAUNCH.wait().to_owned()) };
                 let status = launch(function, gx, gy, gz, bx, by, bz, shared, stream, params, extra);
                 if bx == 64
-                    && let Some(line) = env::var(TROUBLE).unwrap_or_default().strip_prefix("misreads:")
+                    && let Some(places) = env::var(TROUBLE).unwrap_or_default().strip_prefix("misreads:")
                     && env::var("MOCK_TOOL").unwrap() == "racecheck"
                 {
-                    println!("========= Potential invalid __shared__ write of size 4 bytes");
-                    println!("=========     at f+0x50 in {}/twice.cu:{line}", env::current_dir().unwrap().display());
-                    println!("=========     by thread (0,0,0) in block (0,0,0)");
+                    for (write, read) in places.split(',').filter_map(|pair| pair.split_once('+')) {
+                        println!("========= Error: Race reported between Write access at f()+0x50 in {write}");
+                        println!("=========     and Read access at f()+0x60 in {read} [4 hazards]");
+                    }
                 }
                 report();
                 status
@@ -67,7 +68,7 @@ fn report() {
         vgpu::recover();
     }
     let trouble = env::var(TROUBLE).unwrap_or_default();
-    match trouble.split_once(' ').filter(|(_, from)| launch >= from.parse().unwrap()) {
+    match trouble.split_once(' ').filter(|(_, from)| from.parse().is_ok_and(|from: usize| launch >= from)) {
         Some(("dies", _)) => process::exit(1),
         Some(_) => return,
         None => {}

@@ -7,7 +7,7 @@ use crate::{
     memory::{
         PAGE, Region, Use,
         address::{Place, Space},
-        load_row,
+        load_coalesced,
     },
     program::{Access, Reg, extended},
 };
@@ -79,10 +79,10 @@ impl<O: Observer> Cursor<'_, '_, O> {
         left
     }
 
-    /// The same short cut for a whole warp on consecutive elements of one page, which is in bounds if its ends are.
-    /// Returns false, with nothing done, for any other load.
+    /// [`Self::load_unobserved`] for a whole warp on consecutive elements of one page, which is in bounds if its ends
+    /// are. Returns false, with nothing done, for any other load.
     #[inline(always)]
-    fn load_row_unobserved(&mut self, access: &Access, base: Reg, dests: &[Reg]) -> bool {
+    fn load_coalesced_unobserved(&mut self, access: &Access, base: Reg, dests: &[Reg]) -> bool {
         let (Some(Space::Global), None, None, false) = (access.space, access.strong, access.extend, self.is_followed())
         else {
             return false;
@@ -94,14 +94,15 @@ impl<O: Observer> Cursor<'_, '_, O> {
             && let Some(page) = view.find(address).map(|index| &mut view.pages[index])
             && !self.observation.observer.needs_reads(page.buffer)
         {
-            return page.read_row(address, access.size, |bytes| load_row(bytes, rows, base, dests, access.width));
+            return page
+                .read_coalesced(address, access.size, |bytes| load_coalesced(bytes, rows, base, dests, access.width));
         }
         false
     }
 
     #[inline(always)]
     pub fn load(&mut self, access: &Access, base: Reg, dests: &[Reg], lanes: u32) -> Flow {
-        if lanes == lanes::ALL && self.load_row_unobserved(access, base, dests) {
+        if lanes == lanes::ALL && self.load_coalesced_unobserved(access, base, dests) {
             return Ok(());
         }
         self.load_by_span(access, base, dests, lanes)

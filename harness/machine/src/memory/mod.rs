@@ -21,7 +21,7 @@ pub use heap::Heap;
 pub(crate) use heap::{MALLOC_ALIGNMENT, Request};
 pub use mapping::Unmapped;
 pub use ranges::Ranges;
-pub(crate) use region::{Region, load_row};
+pub(crate) use region::{Region, load_coalesced};
 pub(crate) use store::PAGE;
 pub use store::{Generator, Store};
 pub use view::Use;

@@ -298,18 +298,19 @@ pub(super) fn update_each<T>(
 }
 
 vectorised! {
-    /// Loads a 32nd of `bytes` into each lane of `dests`, if the addresses in `base` are that far apart. Says whether they are.
-    pub(crate) fn load_row(bytes: &[u8], rows: &mut [Row], base: u32, dests: &[u32], width: u32) -> bool {
+    /// Loads the i-th of 32 equal parts of `bytes` into lane i of `dests`. Returns false, with nothing done, if the
+    /// addresses in `base` are not consecutive, or if there are not 1, 2 or 4 `dests`.
+    pub(crate) fn load_coalesced(bytes: &[u8], rows: &mut [Row], base: u32, dests: &[u32], width: u32) -> bool {
         let (addresses, shift, numbers) = (&rows[base as usize].0, (bytes.len() / 32).trailing_zeros(), lanes::numbers());
-        let mut strays = 0;
+        let mut mismatches = 0;
         for (address, &lane) in addresses.iter().zip(numbers) {
-            strays |= address.wrapping_sub(addresses[0]) ^ u64::from(lane) << shift;
+            mismatches |= address.wrapping_sub(addresses[0]) ^ u64::from(lane) << shift;
         }
-        strays == 0
+        mismatches == 0
             && match *dests {
-                [dest] => by_width!(width, deal(bytes, rows, [dest])),
-                [x, y] => by_width!(width, deal(bytes, rows, [x, y])),
-                [x, y, z, w] => by_width!(width, deal(bytes, rows, [x, y, z, w])),
+                [dest] => by_width!(width, deinterleave(bytes, rows, [dest])),
+                [x, y] => by_width!(width, deinterleave(bytes, rows, [x, y])),
+                [x, y, z, w] => by_width!(width, deinterleave(bytes, rows, [x, y, z, w])),
                 _ => false,
             }
     }
@@ -317,7 +318,7 @@ vectorised! {
 
 /// Gives each lane in turn an element of `N` bytes for each of `dests`. Returns false if that would leave bytes over.
 #[inline(always)]
-fn deal<const N: usize>(bytes: &[u8], rows: &mut [Row], dests: impl AsRef<[u32]>) -> bool {
+fn deinterleave<const N: usize>(bytes: &[u8], rows: &mut [Row], dests: impl AsRef<[u32]>) -> bool {
     let (elements, dests) = (bytes.as_chunks::<N>().0, dests.as_ref());
     if elements.len() != 32 * dests.len() {
         return false;

@@ -64,9 +64,9 @@ impl Page<'_> {
         })
     }
 
-    /// The same for 32 reads of `size` bytes, side by side. `take` gets their bytes, and says whether it has used them.
+    /// [`Self::read_one`] for 32 consecutive elements. `take` gets their bytes, and says whether it has used them.
     #[inline(always)]
-    pub fn read_row(&mut self, address: u64, size: u32, take: impl FnOnce(&[u8]) -> bool) -> bool {
+    pub fn read_coalesced(&mut self, address: u64, size: u32, take: impl FnOnce(&[u8]) -> bool) -> bool {
         let (start, read) = ((address - self.address) as u32, &mut self.used[Use::Read as usize]);
         let end = start + 32 * size;
         let valid = self.valid.start <= start && end <= self.valid.end && start & (size - 1) == 0;

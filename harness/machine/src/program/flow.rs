@@ -32,10 +32,11 @@ pub(super) fn finish(kernel: &mut Kernel, labels: &[u32], constants: FxHashMap<C
         }
         let first = rows.count;
         function.frame = rows.of(function.frame);
-        let undefined = rows.assign_to_lasting(&kernel.ops, &graph);
+        let undefined = rows.assign_live_across_blocks(&kernel.ops, &graph);
         kernel.undefined.extend(undefined.iter().map(|&register| rows.of(register)));
         let (start, end) = (function.ops.start, function.ops.end);
         for position in super::invariants::find(&kernel.ops[start as usize..end as usize], &constants, &undefined) {
+            // An invariant needs a row of its own, so that `pack_block` does not use it again.
             rows.of(kernel.ops[(start + position) as usize].dests[0]);
             kernel.invariants.push(start + position);
         }
@@ -202,9 +203,9 @@ impl Rows {
         })
     }
 
-    /// Gives a row of its own to each register of a function that outlives a block. Returns those that may be read
-    /// before they are written.
-    fn assign_to_lasting(&mut self, ops: &[Op], graph: &Graph) -> FxHashSet<Reg> {
+    /// Gives a row of its own to each register of a function that outlives a basic block. Returns those that may be
+    /// read before they are written.
+    fn assign_live_across_blocks(&mut self, ops: &[Op], graph: &Graph) -> FxHashSet<Reg> {
         let mut usage: FxHashMap<Reg, Usage> = FxHashMap::default();
         for (index, block) in graph.blocks.iter().enumerate() {
             for op in &ops[block.clone()] {

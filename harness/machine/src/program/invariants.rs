@@ -4,11 +4,16 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::kernel::{Constant, Op, Reg};
+use super::kernel::{Action, Constant, Op, Reg};
+use crate::isa::Lanes;
 
-/// The positions of those operations, each after the ones that it needs. Each is the only writer of its register, and
-/// comes before every read of it, so the register can hold the result from the start.
+/// The indices in `ops` of a function's invariants, each after those that it needs. Each is the only writer of its
+/// register, and comes before every read of it, so the register can hold the result from the start.
 pub(super) fn find(ops: &[Op], constants: &FxHashMap<Constant, Reg>, undefined: &FxHashSet<Reg>) -> Vec<u32> {
+    // A `shfl` without `.sync` can read a lane that has skipped an operation, and must not find the result there.
+    if ops.iter().any(|op| matches!(op.action, Action::Compute(form) if form.lanes == Lanes::Converged)) {
+        return Vec::new();
+    }
     let mut writers: FxHashMap<Reg, u32> = FxHashMap::default();
     ops.iter().flat_map(|op| &op.dests).for_each(|&dest| *writers.entry(dest).or_default() += 1);
     let fixed = constants.iter().filter(|(constant, _)| !constant.differs_by_block());

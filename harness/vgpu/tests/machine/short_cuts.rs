@@ -17,7 +17,7 @@ fn each_thread(value: impl Fn(u32) -> u32) -> Vec<u32> {
 }
 
 #[test]
-fn a_row_is_dealt_to_its_lanes_at_every_width() {
+fn a_coalesced_load_reaches_its_lanes_at_every_width() {
     let load = |bytes: u32, rest: &str| output(&format!("mad.wide.u32 d0, t, {bytes}, a; {rest}"));
     let only_where = |is_low_byte: bool, word: u32| if is_low_byte { word } else { 0 };
     assert_eq!(load(1, "ld.global.u8 r0, [d0];"), each_thread(|g| only_where(g % 4 == 0, g % 64 / 4)));
@@ -29,7 +29,7 @@ fn a_row_is_dealt_to_its_lanes_at_every_width() {
 }
 
 #[test]
-fn lanes_between_the_ends_of_a_row_may_be_anywhere() {
+fn lanes_between_the_ends_of_a_coalesced_load_may_be_anywhere() {
     let swapped = "setp.eq.u32 p0, t, 7; selp.b32 r1, 200, g, p0; mad.wide.u32 d0, r1, 4, a; ld.global.u32 r0, [d0];";
     assert_eq!(output(swapped), each_thread(|g| if g % 64 == 7 { 200 } else { g }));
     let stray = "setp.eq.and.u32 p0, t, 7, bug; @p0 add.s64 ai, ai, 100;\n ld.global.u32 r0, [ai]; // here";
@@ -37,7 +37,7 @@ fn lanes_between_the_ends_of_a_row_may_be_anywhere() {
 }
 
 #[test]
-fn a_row_is_checked_at_both_ends_and_for_alignment() {
+fn a_coalesced_load_is_checked_at_both_ends_and_for_alignment() {
     let shifted = |by: i32| format!("{OPEN_THE_PAGE} @bug add.s64 ai, ai, {by};\n ld.global.u32 r0, [ai]; // here");
     twins((1, 64), OutOfBounds, "just past the end of `a`", &shifted(4));
     twins((1, 64), OutOfBounds, "before `a`", &shifted(-4));
@@ -46,7 +46,7 @@ fn a_row_is_checked_at_both_ends_and_for_alignment() {
 }
 
 #[test]
-fn one_unwritten_word_in_a_row_is_found() {
+fn one_unwritten_word_in_a_coalesced_load_is_found() {
     let gpu = Gpu::new();
     let fill = gpu.kernel("setp.ne.or.u32 p0, t, 19, !bug; @p0 st.global.u32 [ai], t;");
     let copy = gpu.kernel(&format!("{OPEN_THE_PAGE} ld.global.u32 r0, [ai]; st.global.u32 [bi], r0;"));
@@ -61,7 +61,7 @@ fn one_unwritten_word_in_a_row_is_found() {
 }
 
 #[test]
-fn a_row_counts_as_read_for_other_streams() {
+fn a_coalesced_load_counts_as_read_for_other_streams() {
     let gpu = Gpu::new();
     let other = gpu.context.new_stream().unwrap();
     let read = gpu.kernel(&format!("{OPEN_THE_PAGE} ld.global.u32 r0, [ai]; st.global.u32 [bi], r0;"));
@@ -88,4 +88,13 @@ fn only_what_is_the_same_in_every_block_is_computed_once() {
     assert_eq!(output(skipped), each_thread(|g| if g / 64 == 2 { 0 } else { g % 64 + 1 }));
     let twice = "add.u32 r1, t, 1; add.u32 r2, r1, 10; add.u32 r1, t, 2; add.u32 r0, r1, r2;";
     assert_eq!(output(twice), each_thread(|g| 2 * (g % 64) + 13));
+}
+
+#[test]
+fn an_old_shuffle_finds_no_result_in_a_lane_that_has_left() {
+    let body =
+        "setp.ge.u32 p0, t, 16; @p0 ret; add.u32 r1, t, 100; shfl.idx.b32 r0, r1, 20, 31; st.global.u32 [bi], r0;";
+    let ptx = module("", body).replace(".version 8.0 .target sm_90", ".version 6.0 .target sm_60");
+    let ran = Gpu::new().run(&ptx, (1, 32), false);
+    assert!(ran.findings.is_empty() && !ran.b.contains(&120), "{:?} {:?}", ran.findings, ran.b);
 }

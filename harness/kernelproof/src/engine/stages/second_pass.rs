@@ -3,13 +3,13 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
-use std::{iter, panic, thread};
+use std::{panic, thread};
 
 use anyhow::{Context, Result};
 
 use super::promises;
 use crate::base::check::Tool;
-use crate::base::finding::{Finding, Kind};
+use crate::base::finding::{Kind, SourceLine};
 use crate::case::Promise;
 use crate::case::recipe::{Conditions, Recipe};
 use crate::engine::case_run::{CaseRun, Trial};
@@ -202,23 +202,23 @@ fn judge(run: &mut CaseRun, id: ExecutorId, pass: Pass) -> Result<Option<State>>
     Ok(left_out)
 }
 
-/// Whether all racecheck's findings lie in kernels that ran in clusters, and the virtual GPU runs every kernel of the
+/// Whether all racecheck's reports lie in kernels that ran in clusters, and the virtual GPU runs every kernel of the
 /// example whole and finds nothing.
 ///
 /// racecheck does not count a relaxed cluster barrier, which CUTLASS starts with, as a sign that the other blocks have
 /// started. It also reports the `init` of an mbarrier on which another block completes bytes.
 fn misreads_clusters(run: &mut CaseRun, trial: Trial, outcome: &Outcome) -> bool {
-    let has_only_races = !outcome.findings.is_empty() && outcome.findings.iter().all(|found| found.kind == Kind::Race);
+    let has_only_races =
+        !outcome.race_reports.is_empty() && outcome.findings.iter().all(|found| found.kind == Kind::Race);
     let is_racecheck = plan::tool_of(run.abilities(trial.executor)) == Some(Tool::Racecheck);
     let Some(model) = run.backend.model().filter(|_| is_racecheck && has_only_races) else { return false };
     let request = Request::new(trial.example, TaskOptions { skip_values: true, ..TaskOptions::default() });
     run.execute(model, &request).is_ok_and(|second| {
-        let left_code_out = |entry: &Entry| entry.has_cause(Cause::RanInPart) || entry.has_cause(Cause::RanOnCpu);
-        let is_in_cluster = |race: &Finding| {
-            let mut frames = iter::once(&race.site).chain(&race.other).flat_map(|site| &site.stack);
-            frames
-                .any(|at| second.cluster_lines.iter().any(|(file, lines)| *file == at.file && lines.contains(&at.line)))
+        let was_not_run = |entry: &Entry| entry.has_cause(Cause::RanInPart) || entry.has_cause(Cause::RanOnCpu);
+        let is_in_cluster = |at: &SourceLine| {
+            second.cluster_lines.iter().any(|(file, lines)| *file == at.file && lines.contains(&at.line))
         };
-        second.has_passed() && !second.entries.iter().any(left_code_out) && outcome.findings.iter().all(is_in_cluster)
+        let all_in_clusters = outcome.race_reports.iter().all(|report| report.iter().any(is_in_cluster));
+        second.has_passed() && !second.entries.iter().any(was_not_run) && all_in_clusters
     })
 }

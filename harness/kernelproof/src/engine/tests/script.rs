@@ -192,6 +192,7 @@ impl Scripted<'_> {
         let is_racecheck = self.script.environments[self.id] == Environment::Sanitizer(Tool::Racecheck);
         if let Some(line) = kernel.racecheck_reports.filter(|_| is_racecheck) {
             let site = Site { stack: vec![SourceLine { file: "k.cu".into(), line }], thread: None };
+            outcome.race_reports.push(site.stack.clone());
             outcome.findings.push(Finding { site, ..Finding::new(Kind::Race, "reported") });
         }
         outcome.cluster_lines.extend(is_virtual.then(|| ("k.cu".into(), vec![1])));

@@ -116,18 +116,18 @@ vectorised! {
     }
 }
 
-/// Does what [`record`] would for the first lanes of a span, for as long as their cells start with an access of an earlier
-/// block, as those of a histogram's bins do. Returns the rest.
+/// Does what [`record`] would in a kernel that does not poll, for the first lanes of a span, as long as each has one cell
+/// and that starts with an access of an earlier block, as a histogram's bins do. Returns the other lanes.
 pub(super) fn record_beside_earlier_blocks(
     cells: &mut [Cell],
     access: Scattered,
     mut lanes: u32,
-    started: Time,
+    earliest_own_time: Time,
 ) -> u32 {
     while lanes != 0 && access.span.size >> access.grain == 1 {
         let lane = lanes::first(lanes);
         let [first, second] = &mut cells[access.first_cell(lane)];
-        if *first == Stamp::NONE || first.time() >= started {
+        if *first == Stamp::NONE || first.time() >= earliest_own_time {
             break;
         }
         (*second, lanes) = (access.stamp.in_lane(lane), lanes & (lanes - 1));

@@ -212,7 +212,7 @@ impl Shadow {
         let (may_forget, cells) = (self.may_forget(how), &mut self.cells[how as usize]);
         let mut left = if may_forget { record_settled(cells, scattered) } else { span.lanes };
         if overwriting == 0 && !view.kernel.polls {
-            left = record_beside_earlier_blocks(cells, scattered, left, view.own_from());
+            left = record_beside_earlier_blocks(cells, scattered, left, view.earliest_own_time());
         }
         for lane in lanes::each(left) {
             let now = stamp.in_lane(lane);

@@ -167,7 +167,7 @@ impl Viewpoint<'_> {
     }
 
     /// No stamp from before this time is [plainly its own](Self::is_plainly_own).
-    pub fn own_from(&self) -> Time {
+    pub fn earliest_own_time(&self) -> Time {
         self.horizon.own_since.min(self.block.started)
     }
 
