@@ -5,11 +5,14 @@ use crate::{
     event::{MemoryEvent, Observer, Transfer},
     lanes::{self, Row, Span},
     memory::{
-        Combine, Region, Use,
+        Region, Use,
         address::{Place, Space},
     },
     program::{Access, Atomic, AtomicKind, Op, Reg},
 };
+
+/// The new contents of an element, from `(old, b, c)`.
+type Combine = fn(u64, u64, u64) -> u64;
 
 impl<O: Observer> Cursor<'_, '_, O> {
     pub fn atomic(&mut self, access: &Access, atomic: &Atomic, op: &Op, mut lanes: u32) -> Flow {
@@ -44,16 +47,15 @@ impl<O: Observer> Cursor<'_, '_, O> {
         span: &Span,
         unwritten: u32,
     ) -> Flow<u32> {
-        let updates = span.lanes.count_ones() as usize * op.sources[1..].len();
-        self.run.room_to_defer = self.run.room_to_defer.and_then(|room| room.checked_sub(updates));
         let view = &mut self.run.view;
         let page = &mut view.pages[at.index];
+        for (skip, &operand) in (0..).step_by(access.width as usize).zip(&op.sources[1..]) {
+            let added = page.deferred.push(&atomic.combine, span, skip, self.warp.row(operand));
+            self.run.room_to_defer = self.run.room_to_defer.and_then(|room| room.checked_sub(added));
+        }
         // An earlier block may have written the bytes, and the host may be looking at its own memory.
         if self.run.room_to_defer.is_none() || unwritten != 0 || view.buffers[page.buffer].store.is_on_host() {
             return Err(Box::new(Stop::CutShort));
-        }
-        for (skip, &operand) in (0..).step_by(access.width as usize).zip(&op.sources[1..]) {
-            page.deferred.push(self.pc, atomic.combine.global, span, (skip, access.width), self.warp.row(operand));
         }
         Ok(span.lanes)
     }

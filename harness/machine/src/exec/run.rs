@@ -1,6 +1,9 @@
 //! Runs clusters one after another, and lets a cluster that is waiting for others stand aside.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::Ordering},
+};
 
 use super::{
     cluster::{Cluster, Turn},
@@ -19,6 +22,8 @@ use crate::{
 
 /// The pages that a partial run may touch: 512 MiB.
 const MAX_PARTIAL_PAGES: usize = 1 << 17;
+/// Short blocks are added to `blocks_done` once in this many instructions, or the cores would queue for that counter.
+const COUNTING_INTERVAL: u64 = 1 << 16;
 
 /// What one run of blocks did.
 pub(crate) struct Part {
@@ -59,6 +64,8 @@ pub(super) struct Run<'a, O> {
     slots: usize,
     /// The count of instructions when a cluster last finished.
     last_progress: u64,
+    /// Finished clusters that the launch's `blocks_done` does not have yet.
+    uncounted_clusters: u64,
 }
 
 impl<'a, O: Observer> Run<'a, O> {
@@ -73,6 +80,7 @@ impl<'a, O: Observer> Run<'a, O> {
             spare: VecDeque::new(),
             slots: 0,
             last_progress: 0,
+            uncounted_clusters: 0,
         }
     }
 
@@ -127,20 +135,28 @@ impl<'a, O: Observer> Run<'a, O> {
                 return Err(self.over_budget(&cluster));
             }
             match turn {
-                Turn::Busy => {}
+                Turn::Busy => self.count_blocks(),
                 Turn::Finished => {
+                    self.uncounted_clusters += 1;
+                    if self.state.instructions / COUNTING_INTERVAL > self.last_progress / COUNTING_INTERVAL {
+                        self.count_blocks();
+                    }
                     self.last_progress = self.state.instructions;
-                    let (launch, order) = (self.state.launch, std::sync::atomic::Ordering::Relaxed);
-                    launch.blocks_done.fetch_add(launch.cluster_size() as u64, order);
                     self.spare.push_back(cluster);
                     return Ok(true);
                 }
                 Turn::Waiting => {
+                    self.count_blocks();
                     self.waiting.push_back(cluster);
                     return Ok(false);
                 }
             }
         }
+    }
+
+    fn count_blocks(&mut self) {
+        let (launch, clusters) = (self.state.launch, std::mem::take(&mut self.uncounted_clusters));
+        launch.blocks_done.fetch_add(clusters * launch.cluster_size() as u64, Ordering::Relaxed);
     }
 
     fn over_budget(&self, cluster: &Cluster) -> Box<Stop> {
@@ -157,7 +173,8 @@ impl<'a, O: Observer> Run<'a, O> {
     }
 
     /// Ends the run, however its execution ended.
-    pub fn finish(self, ending: Flow) -> Result<Part, Restart<O>> {
+    pub fn finish(mut self, ending: Flow) -> Result<Part, Restart<O>> {
+        self.count_blocks();
         let RunState { launch, view, instructions, counts, printed, mut incomplete, .. } = self.state;
         let Observation { observer, report: Report { mut findings, stale_reads, overlap, stored, .. } } =
             self.observation;

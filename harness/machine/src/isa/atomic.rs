@@ -20,6 +20,13 @@ pub struct Atomic {
     pub shared: fn(u64, u64, u64) -> u64,
 }
 
+impl Atomic {
+    /// Whether to combine two operands, and then memory with that, gives the bits of combining memory with each in turn.
+    pub(crate) fn is_associative(&self) -> bool {
+        !self.ty.is_float() && matches!(self.operation, "add" | "min" | "max" | "and" | "or" | "xor" | "exch")
+    }
+}
+
 /// One form for each listed type, whose code sees the type as a constant.
 macro_rules! forms {
     ($name:literal, $ty:ident in [$($case:ident),+], |$old:pat_param, $b:pat_param, $c:pat_param| $body:expr) => {

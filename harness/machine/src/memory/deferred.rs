@@ -1,13 +1,16 @@
 //! Atomic operations that are put off until a launch is committed, so that its blocks can run on several cores.
 //!
 //! Only those whose result nobody reads can wait. They are carried out in the order of one run through all blocks, so
-//! even a sum of floats has the same bits on any number of cores.
+//! even a sum of floats has the same bits on any number of cores. That takes one core, so a run first combines the
+//! operands of each element where the operation is associative, as a histogram's is.
 
-use super::region::update_each;
-use crate::lanes::{self, Row, Span};
+use std::ops::Range;
 
-/// The new contents of an element, from `(old, b, c)`.
-pub(crate) type Combine = fn(u64, u64, u64) -> u64;
+use super::{region::update_each, store::PAGE};
+use crate::{
+    isa::Atomic,
+    lanes::{self, Row, Span},
+};
 
 /// Those of one page, in order.
 #[derive(Default)]
@@ -15,38 +18,52 @@ pub(crate) struct Deferred {
     batches: Vec<Batch>,
     offsets: Vec<u16>,
     operands: Vec<u64>,
+    /// The index of the last associative update that starts in each 4 bytes of the page. None has a smaller element.
+    latest: Vec<u32>,
 }
 
-/// Some neighbours in the list that one instruction made.
+/// Some neighbours in the list that have one operation and type.
 struct Batch {
-    pc: u32,
-    combine: Combine,
-    width: u32,
-    end: usize,
+    atomic: Atomic,
+    updates: Range<usize>,
 }
 
 impl Deferred {
-    /// Adds an operation on the `width` bytes that lie `skip` bytes into each lane's access.
-    pub fn push(&mut self, pc: u32, combine: Combine, span: &Span, (skip, width): (u32, u32), operands: &Row) {
-        self.offsets.extend(lanes::each(span.lanes).map(|lane| (span.offsets[lane] + skip) as u16));
-        self.operands.extend(lanes::each(span.lanes).map(|lane| operands.0[lane]));
-        let end = self.offsets.len();
-        match self.batches.last_mut() {
-            Some(last) if last.pc == pc => last.end = end,
-            _ => self.batches.push(Batch { pc, combine, width, end }),
+    /// Adds an operation on the element that lies `skip` bytes into each lane's access. Returns how much the list grew.
+    pub fn push(&mut self, atomic: &Atomic, span: &Span, skip: u32, operands: &Row) -> usize {
+        let before = self.offsets.len();
+        let is_like = |last: &mut Batch| last.atomic.ty == atomic.ty && last.atomic.operation == atomic.operation;
+        let first = self.batches.pop_if(is_like).map_or(before, |last| last.updates.start);
+        let updates = lanes::each(span.lanes).map(|lane| ((span.offsets[lane] + skip) as u16, operands.0[lane]));
+        let is_associative = atomic.is_associative();
+        if is_associative {
+            self.latest.resize(PAGE as usize / 4, u32::MAX);
         }
+        for (offset, operand) in updates {
+            if is_associative {
+                let latest = &mut self.latest[usize::from(offset / 4)];
+                if let Some(earlier) = self.operands.get_mut(*latest as usize).filter(|_| *latest as usize >= first) {
+                    *earlier = (atomic.global)(*earlier, operand, 0);
+                    continue;
+                }
+                *latest = self.offsets.len() as u32;
+            }
+            self.offsets.push(offset);
+            self.operands.push(operand);
+        }
+        self.batches.push(Batch { atomic: *atomic, updates: first..self.offsets.len() });
+        self.offsets.len() - before
     }
 
     pub fn is_empty(&self) -> bool {
         self.batches.is_empty()
     }
 
-    pub(super) fn carry_out(&self, page: &mut [u8]) {
-        let mut start = 0;
-        for &Batch { combine, width, end, .. } in &self.batches {
-            let updates = self.offsets[start..end].iter().map(|&offset| offset.into()).zip(&self.operands[start..end]);
-            update_each(page, width, updates, |&operand, old| combine(old, operand, 0));
-            start = end;
+    pub(super) fn carry_out(self, page: &mut [u8]) {
+        for Batch { atomic, updates } in self.batches {
+            let offsets = self.offsets[updates.clone()].iter().map(|&offset| offset.into());
+            let combine = |&operand, old| (atomic.global)(old, operand, 0);
+            update_each(page, atomic.ty.bits() / 8, offsets.zip(&self.operands[updates]), combine);
         }
     }
 }

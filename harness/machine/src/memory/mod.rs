@@ -16,7 +16,6 @@ pub use buffers::{Buffer, Mapping, Memory, Origin, OutOfMemory, Owner, repeating
 pub(crate) use buffers::{StoreLog, relative_to};
 pub(crate) use changes::Changes;
 pub use changes::Footprint;
-pub(crate) use deferred::Combine;
 pub use heap::Heap;
 pub(crate) use heap::{MALLOC_ALIGNMENT, Request};
 pub use mapping::Unmapped;

@@ -131,6 +131,15 @@ fn the_result_is_the_same_on_any_number_of_cores() {
         ("@p0 st.global.u32 [b+-4], 1;", 1),
         // Atomics whose results are unused are deferred. A sum of floats shows their order.
         ("cvt.rn.f32.u32 r1, r0; red.global.add.f32 [b], r1; atom.global.exch.b32 r2, [b+4], g;", 0),
+        // Integer operands are combined beforehand, but never across another operation or type.
+        (
+            "and.b32 r1, r0, 255; mad.wide.u32 d0, r1, 4, b; red.global.add.u32 [d0], g; red.global.add.u32 [d0+4], t;",
+            0,
+        ),
+        ("red.global.add.u32 [b], g; red.global.xor.b32 [b], t;", 0),
+        ("mul.wide.u32 d0, g, 99999; red.global.add.u64 [b], d0; red.global.add.u32 [b], -7;", 0),
+        ("mul.lo.u32 r1, g, 99999; red.global.min.s32 [b], r1; @p0 red.global.min.u32 [b], 0xF0000000;", 0),
+        ("red.global.inc.u32 [b], 1000;", 0),
         ("red.global.add.u32 [b], t; @p0 st.global.u32 [b+8], 7;", 0),
         ("red.global.add.u32 [bi], 5; ld.global.u32 r1, [bi]; st.global.u32 [ai], r1;", 0),
         ("red.global.add.u32 [b], t; @p0 ld.global.u32 r1, [b]; @p0 st.global.u32 [bi], r1;", 1),
