@@ -120,7 +120,7 @@ pub(crate) struct Span {
     /// From the region's start, and aligned to `size`. Those of other lanes mean nothing.
     pub offsets: [u32; 32],
     pub lanes: u32,
-    /// The bytes that each lane touches: a power of two, 32 at most.
+    /// The bytes that each lane touches: a power of two, [`Span::MAX_SIZE`] at most.
     pub size: u32,
     /// The least offset, and the end of the greatest.
     pub start: u32,
@@ -139,6 +139,8 @@ pub(crate) struct Window {
 }
 
 impl Span {
+    pub const MAX_SIZE: u32 = 32;
+
     /// Becomes those of `lanes` that make a valid, aligned access inside the window, or at least the first of them.
     /// Returns false if the first lane's access is not valid.
     #[inline]

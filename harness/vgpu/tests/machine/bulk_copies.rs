@@ -72,6 +72,14 @@ fn the_read_only_cache_misses_a_bulk_store() {
 }
 
 #[test]
+fn a_copy_over_a_part_of_a_store_leaves_the_rest_to_be_checked() {
+    let store = "setp.lt.u32 p0, t, 32; @p0 st.shared.u32 [si+4], t; fence.proxy.async; bar.warp.sync -1; // here\n";
+    let other = "@!bug bar.sync 0; setp.eq.u32 p0, t, 63; @p0 st.shared.u32 [s+80], 99; // here";
+    let body = format!("{INIT} {store} {} {LOAD} [s], [a], 64, [full];\n {other}\n {WAIT}", expect("64"));
+    twins((1, 64), Race, "at byte 80 of shared `s`", &body);
+}
+
+#[test]
 fn one_look_at_an_mbarrier_is_no_wait() {
     let body = format!(
         "{INIT} {} {LOAD} [s], [ai], 256, [full]; bar.sync 0; mbarrier.try_wait.parity.shared.b64 p0, [full], 0;

@@ -1,8 +1,8 @@
 //! The interpreter's short cuts must give the values and the findings of the long way round.
 //!
-//! A load takes one only on a page that the run has read already, so each body here starts with such a read.
+//! A load takes one only on a page that the run has read already, so the bodies about loads start with such a read.
 
-use kernelproof_vgpu::{self as vgpu, Contents, FindingKind::*};
+use kernelproof_vgpu::{self as vgpu, Contents, FindingKind::*, Settings};
 
 use crate::support::*;
 
@@ -97,4 +97,30 @@ fn an_old_shuffle_finds_no_result_in_a_lane_that_has_left() {
     let ptx = module("", body).replace(".version 8.0 .target sm_90", ".version 6.0 .target sm_60");
     let ran = Gpu::new().run(&ptx, (1, 32), false);
     assert!(ran.findings.is_empty() && !ran.b.contains(&120), "{:?} {:?}", ran.findings, ran.b);
+}
+
+#[test]
+fn the_same_bytes_in_other_lanes_are_another_stripe() {
+    let write = "setp.lt.u32 p0, t, 8; @p0 st.global.u32 [bi+4], 1; // here";
+    let read =
+        "sub.u32 r1, t, 1; setp.lt.u32 p0, r1, 8; @p0 ld.global.u32 r0, [bi]; @p0 st.global.u32 [ai], r0; // here";
+    twins((1, 32), Race, "of `b`", &format!("{write}\n @!bug bar.warp.sync -1; {read}"));
+}
+
+#[test]
+fn a_race_names_the_lane_of_a_stripe_that_starts_anywhere() {
+    // The first store is aligned, so that the others have to make room for their stripes.
+    let write =
+        "setp.lt.u32 p0, t, 32; @p0 st.global.u32 [bi], 1; setp.ge.u32 p0, t, 45; setp.lt.and.u32 p0, t, 90, p0;
+        @p0 st.global.u32 [bi+12], 1;";
+    let read = "bar.warp.sync -1; setp.eq.u32 p0, t, 127; @p0 ld.global.u32 r0, [b+212]; @p0 st.global.u32 [a], r0;";
+    let gpu = Gpu::new();
+    for seed in 0..6 {
+        reset(Settings { seed, ..Settings::default() });
+        let findings = gpu.run(&module("", &format!("{write} {read}")), (1, 128), false).findings;
+        assert_one(&findings, Race, "at byte 212 of `b`");
+        let mut threads = [&findings[0].site, &findings[0].other].map(|site| site.as_ref().unwrap().thread[0]);
+        threads.sort();
+        assert_eq!(threads, [50, 127]);
+    }
 }

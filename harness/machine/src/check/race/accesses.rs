@@ -183,7 +183,7 @@ impl Races {
         // Before CUTLASS rewrites a tensor map, it awaits the loads that use it by a bulk group, not by their mbarriers.
         let other_ticket = (proxy == Proxy::TensorMap && matches!(access.completion, Completion::Mbarrier(..)))
             .then(|| groups.ticket(&mut self.history, Group::Bulk, at.warp(), lane, how));
-        let history = &self.history;
+        let (history, length) = (&self.history, at.region(place).data.len());
         let (shadow, in_flight, own_since, since) = if place.space == Space::Global {
             (&mut self.pages[place.index], self.in_flight.entry(place.index).or_default(), order.resumed, 0)
         } else {
@@ -191,15 +191,14 @@ impl Races {
             let variable = variable(&mut self.shared[owner], index);
             if how.writes() {
                 variable.pass_barrier(order.barrier);
-                variable
-                    .record_waiting(at.region(place).data.len(), |warp| order.seen_from(history, at.kernel(), warp, 0));
+                variable.record_waiting(length, |warp| order.seen_from(history, at.kernel(), warp, 0));
             }
             let since = if history.has_clusters { 0 } else { order.started };
             (&mut variable.shadow, &mut variable.in_flight, order.owns_shared_since(), since)
         };
         let (stamp, view) = (stamp.in_lane(lane), &order.seen_from(history, at.kernel(), at.warp(), own_since));
         if let Some((offset, conflict)) =
-            (BulkCheck { access, stamp, ticket, other_ticket, view, since }).perform(shadow, in_flight)
+            (BulkCheck { access, stamp, ticket, other_ticket, view, since }).perform(shadow, in_flight, length)
         {
             let (address, size) = run_from(offset);
             self.wording(at).report(

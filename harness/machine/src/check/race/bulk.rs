@@ -32,8 +32,8 @@ pub(super) struct BulkCheck<'a> {
 }
 
 impl BulkCheck<'_> {
-    /// Checks and records the access. Returns its first conflict, with the offset of that.
-    pub fn perform(&self, shadow: &mut Shadow, in_flight: &mut InFlight) -> Option<(u32, Conflict)> {
+    /// Checks and records the access to a region of `length` bytes. Returns its first conflict, with the offset of that.
+    pub fn perform(&self, shadow: &mut Shadow, in_flight: &mut InFlight, length: usize) -> Option<(u32, Conflict)> {
         let BulkAccess { bytes, how, changed, .. } = *self.access;
         let kinds: &[Use] = match how {
             Use::Read | Use::StrongRead => &[Use::Write, Use::StrongWrite],
@@ -59,7 +59,7 @@ impl BulkCheck<'_> {
         if let Some(ticket) = self.ticket {
             let (issued, other_ticket) = (self.stamp, self.other_ticket);
             in_flight.issue_bulk(BulkFootprint { issued, how, ticket, other_ticket, bytes: bytes.clone() }, self.view);
-            ranges().filter(|_| how == Use::Write).for_each(|range| shadow.forget(range));
+            ranges().filter(|_| how == Use::Write).for_each(|range| shadow.forget(range, length));
         }
         conflict
     }

@@ -37,6 +37,7 @@ mod phases;
 mod regions;
 mod shadow;
 mod store_log;
+mod stripes;
 mod strong;
 mod trie;
 mod viewpoint;

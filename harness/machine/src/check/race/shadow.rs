@@ -7,6 +7,7 @@ use super::{
         Cell, Line, Scattered, all_settled, overwrite, record, record_beside_earlier_blocks, record_settled, settled,
     },
     clock::Stamp,
+    stripes::{Stripe, Stripes},
     viewpoint::{Horizon, Viewpoint},
 };
 use crate::{
@@ -23,25 +24,45 @@ const MAX_DROPPED: usize = 32;
 struct Dropped {
     how: Use,
     stamp: Stamp,
-    /// The bytes of the cell.
-    start: u32,
-    end: u32,
-    /// The log of the bytes that each lane touched, if the cell stood for a whole warp.
-    grain: Option<u32>,
+    /// The bytes of the cell, and the lanes that it stood for.
+    stripe: Stripe,
 }
 
-/// Cells are as coarse as the accesses so far allow, so whole warps on consecutive elements cost one cell each.
-#[derive(Default)]
+impl Dropped {
+    fn stamp_at(&self, offset: u32) -> Stamp {
+        self.stamp.in_lane(self.stripe.lane_at(offset))
+    }
+
+    /// Those of some bytes that it touched.
+    fn within(&self, bytes: &Range<u32>) -> Range<u32> {
+        self.stripe.bytes().start.max(bytes.start)..self.stripe.bytes().end.min(bytes.end)
+    }
+}
+
+/// Cells are as coarse as the accesses so far allow: at first one for each stripe, and then one for each grain.
 pub(super) struct Shadow {
     /// For each [`Use`], once there has been one.
     cells: [Vec<Cell>; 4],
-    /// The log of the bytes that one thread's stamp stands for.
+    /// The log of the fewest bytes that a lane has touched.
     grain: u32,
-    /// Whether a cell stands for 32 grains, touched by lanes 0 to 31 of its stamp's warp.
-    by_warp: bool,
+    /// While there are stripes, a cell has the stamp of lane 0, and its stripe says which lanes are meant.
+    stripes: Option<Stripes>,
     has_narrow_scope: bool,
     /// The latest, oldest first.
     dropped: VecDeque<Dropped>,
+}
+
+impl Default for Shadow {
+    fn default() -> Shadow {
+        let (cells, dropped) = Default::default();
+        Shadow {
+            cells,
+            grain: Span::MAX_SIZE.ilog2(),
+            stripes: Some(Stripes::default()),
+            has_narrow_scope: false,
+            dropped,
+        }
+    }
 }
 
 /// A warp's access.
@@ -92,18 +113,15 @@ impl Shadow {
     fn touch_cells(&mut self, touch: &Touch, length: usize, view: &Viewpoint) -> Option<Conflict> {
         let span = touch.span;
         let grain = span.size.trailing_zeros();
-        let whole = span.is_whole_row() && span.start & (32 * span.size - 1) == 0 && !touch.how.is_strong();
-        if self.cells[touch.how as usize].is_empty() {
-            if self.cells.iter().all(Vec::is_empty) {
-                (self.grain, self.by_warp) = (grain, whole);
-            }
-            self.cells[touch.how as usize] = vec![Cell::default(); length.div_ceil(1 << self.shift())];
-        }
-        if self.by_warp && whole && grain == self.grain && self.touch_as_warp(touch, view) {
+        if self.stripes.is_some() && self.touch_stripe(touch, length, view) {
+            self.grain = self.grain.min(grain);
             return None;
         }
-        if self.by_warp || grain < self.grain {
+        if self.stripes.is_some() || grain < self.grain {
             self.refine(grain.min(self.grain), length);
+        }
+        if self.cells[touch.how as usize].is_empty() {
+            self.cells[touch.how as usize] = vec![Cell::default(); length.div_ceil(1 << self.grain)];
         }
         self.has_narrow_scope |= touch.stamp.has_narrow_scope();
         if span.contiguous
@@ -122,14 +140,23 @@ impl Shadow {
         !how.is_strong() || how == Use::StrongWrite && !self.has_narrow_scope
     }
 
-    fn shift(&self) -> u32 {
-        self.grain + if self.by_warp { 5 } else { 0 }
+    /// The indices of the cells that have any of some bytes.
+    fn overlapping(&self, bytes: Range<u32>) -> Range<usize> {
+        match &self.stripes {
+            Some(stripes) => stripes.overlapping(bytes),
+            None => (bytes.start >> self.grain) as usize..bytes.end.div_ceil(1 << self.grain) as usize,
+        }
     }
 
-    /// Returns false, with nothing done, if the lanes must be looked at one by one.
+    /// Returns false, with nothing recorded, if the lanes must be looked at one by one.
     #[inline]
-    fn touch_as_warp(&mut self, touch: &Touch, view: &Viewpoint) -> bool {
-        let index = (touch.span.start >> self.shift()) as usize;
+    fn touch_stripe(&mut self, touch: &Touch, length: usize, view: &Viewpoint) -> bool {
+        let Some(stripe) = Stripe::of(touch.span).filter(|_| !touch.how.is_strong()) else { return false };
+        let Some(stripes) = &mut self.stripes else { return false };
+        let Some(index) = stripes.index_of(stripe, length, &mut self.cells) else { return false };
+        if self.cells[touch.how as usize].is_empty() {
+            self.cells[touch.how as usize] = vec![Cell::default(); stripes.list.len()];
+        }
         let clear = |how: Use| {
             self.cells[how as usize]
                 .get(index)
@@ -137,13 +164,12 @@ impl Shadow {
         };
         let safe = clear(Use::Write) && (touch.how == Use::Read || clear(Use::Read));
         if safe && let Some(stamp) = record(&mut self.cells[touch.how as usize][index], touch.stamp, view) {
-            let (start, end, grain) = (touch.span.start, touch.span.end, Some(self.grain));
-            keep(&mut self.dropped, Dropped { how: touch.how, stamp, start, end, grain });
+            keep(&mut self.dropped, Dropped { how: touch.how, stamp, stripe });
         }
         safe
     }
 
-    /// The same for neighbouring lanes on consecutive elements, when every earlier access is plainly ordered.
+    /// The same for a stripe in cells of a grain, when every earlier access is plainly ordered.
     fn touch_in_line(&mut self, touch: &Touch, horizon: Horizon) -> bool {
         let span = touch.span;
         let range = (span.start >> self.grain) as usize..(span.end >> self.grain) as usize;
@@ -164,19 +190,32 @@ impl Shadow {
     fn refine(&mut self, grain: u32, length: usize) {
         for how in 0..self.cells.len() {
             if !self.cells[how].is_empty() {
-                let offsets = (0..length).step_by(1 << grain);
-                self.cells[how] = offsets.map(|offset| self.cell(how, offset)).collect();
+                let mut fine = vec![Cell::default(); length.div_ceil(1 << grain)];
+                let mut copy = |bytes: Range<u32>| {
+                    bytes.step_by(1 << grain).for_each(|at| fine[(at >> grain) as usize] = self.cell(how, at as usize));
+                };
+                match &self.stripes {
+                    Some(stripes) => stripes.list.iter().for_each(|stripe| copy(stripe.bytes())),
+                    None => copy(0..length as u32),
+                }
+                self.cells[how] = fine;
             }
         }
-        (self.grain, self.by_warp) = (grain, false);
+        (self.grain, self.stripes) = (grain, None);
     }
 
     /// The stamps of a byte.
     #[inline]
     fn cell(&self, how: usize, offset: usize) -> Cell {
-        let cell = self.cells[how].get(offset >> self.shift()).copied().unwrap_or_default();
-        let lane = if self.by_warp { offset >> self.grain & 31 } else { 0 };
-        cell.map(|stamp| if stamp == Stamp::NONE { stamp } else { stamp.in_lane(lane) })
+        let (cells, offset) = (&self.cells[how], offset as u32);
+        let Some(stripes) = &self.stripes else {
+            return cells.get((offset >> self.grain) as usize).copied().unwrap_or_default();
+        };
+        let Some(index) = stripes.overlapping(offset..offset + 1).find(|_| !cells.is_empty()) else {
+            return Cell::default();
+        };
+        let lane = stripes.list[index].lane_at(offset);
+        cells[index].map(|stamp| if stamp == Stamp::NONE { stamp } else { stamp.in_lane(lane) })
     }
 
     fn touch_by_lane(&mut self, touch: &Touch, view: &Viewpoint) -> Option<Conflict> {
@@ -219,8 +258,8 @@ impl Shadow {
             for (index, cell) in (first_cell(lane) as u32..).zip(&mut cells[first_cell(lane)..][..count]) {
                 if overwriting >> lane & 1 == 0 {
                     if let Some(stamp) = record(cell, now, view) {
-                        let (start, end) = (index << grain, (index + 1) << grain);
-                        keep(&mut self.dropped, Dropped { how, stamp, start, end, grain: None });
+                        let stripe = Stripe::of_lane(index << grain, grain, stamp.lane());
+                        keep(&mut self.dropped, Dropped { how, stamp, stripe });
                     }
                     continue;
                 }
@@ -235,7 +274,7 @@ impl Shadow {
 
     fn conflict_with_dropped(&self, touch: &Touch, view: &Viewpoint) -> Option<Conflict> {
         let Touch { span, how, stamp, changed } = *touch;
-        let near = |dropped: &&Dropped| dropped.start < span.end && span.start < dropped.end;
+        let near = |dropped: &&Dropped| !dropped.within(&(span.start..span.end)).is_empty();
         self.dropped.iter().filter(near).find_map(|dropped| {
             let lanes = match (dropped.how, how) {
                 (Use::Write, Use::Write) => changed,
@@ -244,10 +283,9 @@ impl Shadow {
                 _ => 0,
             };
             lanes::each(lanes).find_map(|lane| {
-                let (start, now) = (span.offsets[lane].max(dropped.start), stamp.in_lane(lane));
-                let earlier = dropped.stamp.in_lane(dropped.grain.map_or(0, |grain| (start >> grain) as usize % 32));
-                let races = start < dropped.end.min(span.offsets[lane] + span.size)
-                    && !view.plainly_ordered(earlier, now)
+                let start = dropped.within(&(span.offsets[lane]..span.offsets[lane] + span.size)).next()?;
+                let (earlier, now) = (dropped.stamp_at(start), stamp.in_lane(lane));
+                let races = !view.plainly_ordered(earlier, now)
                     && self.races(start as usize, (dropped.how, earlier), (how, now), view);
                 races.then_some(Conflict { lane, earlier, how: dropped.how, cause: Cause::Unordered })
             })
@@ -266,8 +304,7 @@ impl Shadow {
     /// reach its total comes after all who added to it, and may reset it.
     fn was_observed(&self, offset: usize, (how, write): (Use, Stamp), now: Stamp, view: &Viewpoint) -> bool {
         let is_atomic = |stamp: Stamp| matches!(view.kernel.ops[stamp.pc() as usize].action, Action::Atomic(..));
-        let at_offset =
-            |read: &&Dropped| read.how == Use::StrongRead && (read.start..read.end).contains(&(offset as u32));
+        let at_offset = |read: &&Dropped| read.how == Use::StrongRead && read.stripe.bytes().contains(&(offset as u32));
         let dropped = self.dropped.iter().filter(at_offset).map(|read| read.stamp);
         // A cell has room for only some lanes of a warp that polls together.
         let in_warp = |read: Stamp| !is_atomic(read) && read.warp() == now.warp() && view.is_own(read);
@@ -282,8 +319,12 @@ impl Shadow {
 
     /// The first of the accesses of one kind to some bytes of which `judge` makes something, with its offset.
     pub fn find<T>(&self, how: Use, bytes: Range<u32>, mut judge: impl FnMut(Stamp) -> Option<T>) -> Option<(u32, T)> {
-        let range = (bytes.start >> self.shift()) as usize..=((bytes.end - 1) >> self.shift()) as usize;
-        if self.cells[how as usize].get(range)?.as_flattened().iter().all(|&stamp| stamp == Stamp::NONE) {
+        if self.cells[how as usize]
+            .get(self.overlapping(bytes.clone()))?
+            .as_flattened()
+            .iter()
+            .all(|&stamp| stamp == Stamp::NONE)
+        {
             return None;
         }
         let (mut last, step) = (Cell::default(), 1 << self.grain);
@@ -297,25 +338,31 @@ impl Shadow {
             }
             offset += step;
         }
-        let dropped =
-            self.dropped.iter().filter(|old| old.how == how && old.start < bytes.end && bytes.start < old.end);
-        let mut dropped = dropped.flat_map(|old| {
-            let offsets = (old.start.max(bytes.start)..old.end.min(bytes.end)).step_by(1 << self.grain);
-            offsets.map(|at| (at, old.stamp.in_lane(old.grain.map_or(0, |grain| (at >> grain) as usize % 32))))
-        });
-        dropped.find_map(|(offset, stamp)| Some((offset.max(bytes.start), judge(stamp)?)))
+        let dropped = self.dropped.iter().filter(|old| old.how == how);
+        let mut dropped =
+            dropped.flat_map(|old| old.within(&bytes).step_by(step as usize).map(|at| (at, old.stamp_at(at))));
+        dropped.find_map(|(offset, stamp)| Some((offset, judge(stamp)?)))
     }
 
     /// Forgets the accesses to some bytes, once a write that is recorded elsewhere has come after them all.
-    pub fn forget(&mut self, bytes: Range<u32>) {
-        let range = bytes.start.div_ceil(1 << self.shift()) as usize..(bytes.end >> self.shift()) as usize;
+    pub fn forget(&mut self, bytes: Range<u32>, length: usize) {
+        let is_inside = |stripe: Stripe| bytes.start <= stripe.bytes().start && stripe.bytes().end <= bytes.end;
+        if let Some(stripes) = &self.stripes
+            && !stripes.list[stripes.overlapping(bytes.clone())].iter().copied().all(is_inside)
+        {
+            self.refine(self.grain, length);
+        }
+        let range = match &self.stripes {
+            Some(stripes) => stripes.overlapping(bytes.clone()),
+            None => bytes.start.div_ceil(1 << self.grain) as usize..(bytes.end >> self.grain) as usize,
+        };
         self.cells.iter_mut().filter_map(|cells| cells.get_mut(range.clone())).for_each(|c| c.fill(Cell::default()));
-        self.dropped.retain(|old| old.start < bytes.start || bytes.end < old.end);
+        self.dropped.retain(|old| !is_inside(old.stripe));
     }
 
     /// A write of the launch to what an access reads.
     pub fn earlier_write(&self, span: &Span) -> Option<Conflict> {
-        let cells = (span.start >> self.shift()) as usize..=((span.end - 1) >> self.shift()) as usize;
+        let cells = self.overlapping(span.start..span.end);
         let how = [Use::Write, Use::StrongWrite].into_iter().find(|&how| {
             self.cells[how as usize]
                 .get(cells.clone())
