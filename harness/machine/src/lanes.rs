@@ -201,17 +201,21 @@ vectorised! {
         let numbers = numbers();
 
         let (origin, shift) = (at.wrapping_sub(lowest * size), size.trailing_zeros());
-        let (run, length) = (lanes >> lowest, (lanes >> lowest).trailing_ones());
         let in_line = mask_of!(|lane| offsets[lane] == origin.wrapping_add(numbers[lane] << shift));
-        if lanes & !in_line == 0 && run & run.wrapping_add(1) == 0 {
-            let length = length.min((window.end - at) >> shift);
+        let is_contiguous = |lanes: u32| lanes & !in_line == 0 && lanes >> lowest & (lanes >> lowest).wrapping_add(1) == 0;
+        let mut lanes = lanes;
+        // In a block that is narrower than a warp, the lanes in this region may be contiguous although all lanes are not.
+        if !is_contiguous(lanes) {
+            let slack = window.end - window.start - size;
+            let is_valid = |offset: u32| (offset.wrapping_sub(window.start) <= slack) & (offset & (size - 1) == 0);
+            lanes &= mask_of!(|lane| is_valid(offsets[lane]));
+        }
+        if is_contiguous(lanes) {
+            let length = (lanes >> lowest).trailing_ones().min((window.end - at) >> shift);
             (span.lanes, span.contiguous) = (ALL >> (32 - length) << lowest, true);
             (span.start, span.end) = (at, at + length * size);
             return;
         }
-        let slack = window.end - window.start - size;
-        let is_valid = |offset: u32| (offset.wrapping_sub(window.start) <= slack) & (offset & (size - 1) == 0);
-        let lanes = lanes & mask_of!(|lane| is_valid(offsets[lane]));
         let is_used = |lane: usize| lanes >> (numbers[lane] & 31) & 1 == 1;
         (span.lanes, span.contiguous) = (lanes, false);
         span.start = reduce!(ALL, u32::min, |lane| if is_used(lane) { offsets[lane] } else { ALL });

@@ -27,7 +27,8 @@ const BARRIERS: u64 = 16;
 fn operands(kernel: &Kernel, warp: &Warp, path: &Path) -> (BarrierKind, bool, [u64; 2]) {
     let op = &kernel.ops[path.pc as usize];
     let Action::Barrier { kind, aligned } = op.action else { unreachable!("the path waits at a barrier") };
-    (kind, aligned, [0, 1].map(|source| warp.row(op.sources[source]).0[lanes::first(path.lanes)]))
+    let source = |index: usize| warp.row(op.sources[index]).0[lanes::first(path.lanes)];
+    (kind, aligned, [source(0), source(1)])
 }
 
 fn reduces(kind: BarrierKind) -> bool {
