@@ -1,8 +1,8 @@
 //! Atomic operations that are put off until a launch is committed, so that its blocks can run on several cores.
 //!
 //! Only those whose result nobody reads can wait. They are carried out in the order of one run through all blocks, so
-//! even a sum of floats has the same bits on any number of cores. That takes one core, so a run first combines the
-//! operands of each element where the operation is associative, as a histogram's is.
+//! even a sum of floats has the same bits on any number of cores. The commit runs on one core, so to keep it short a run
+//! first combines the operands of each element where the operation is associative, as a histogram's is.
 
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ pub(crate) struct Deferred {
     batches: Vec<Batch>,
     offsets: Vec<u16>,
     operands: Vec<u64>,
-    /// The index of the last associative update that starts in each 4 bytes of the page. None has a smaller element.
+    /// The index of the last associative update that starts in each 4 bytes of the page. Such elements have 4 bytes or 8.
     latest: Vec<u32>,
 }
 

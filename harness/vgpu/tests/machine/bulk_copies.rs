@@ -79,6 +79,22 @@ fn a_copy_over_a_part_of_a_store_leaves_the_rest_to_be_checked() {
     twins((1, 64), Race, "at byte 80 of shared `s`", &body);
 }
 
+/// The last warp learns of the three readers only by the copy's completion, which covers just the bytes that it wrote.
+#[test]
+fn a_copy_stands_for_the_reads_of_its_own_bytes_by_any_number_of_warps() {
+    let body = format!(
+        ".shared .b64 empty; @first mbarrier.init.shared.b64 [empty], 96; {INIT} {FILL} {}
+        mov.u32 r2, %laneid; setp.ge.u32 p1, t, 96; @p1 bra LAST;
+        mov.u32 r1, s; mad.lo.u32 r1, r2, 4, r1; setp.lt.u32 p0, r2, 8; mov.u32 r0, 0; @p0 ld.shared.u32 r0, [r1];
+        st.global.u32 [bi], r0; mbarrier.arrive.shared.b64 _, [empty];
+        EMPTY: mbarrier.try_wait.parity.shared.b64 p0, [empty], 0; @!p0 bra EMPTY; {LOAD} [s], [a], 16, [full]; ret;
+        LAST: {WAIT} setp.eq.u32 p0, t, 96; selp.u32 r1, 16, 0, bug; mov.u32 r0, s; add.u32 r1, r1, r0;
+        @p0 st.shared.u32 [r1], 99; // here",
+        expect("16")
+    );
+    twins((1, 128), Race, "at byte 16 of shared `s`", &body);
+}
+
 #[test]
 fn one_look_at_an_mbarrier_is_no_wait() {
     let body = format!(

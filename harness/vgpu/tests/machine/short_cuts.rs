@@ -124,3 +124,20 @@ fn a_race_names_the_lane_of_a_stripe_that_starts_anywhere() {
         assert_eq!(threads, [50, 127]);
     }
 }
+
+/// Three warps read four words, and a cell has room for two. Whichever warp gives way must still be checked in every lane.
+#[test]
+fn a_wide_store_is_checked_against_every_lane_of_a_dropped_stripe() {
+    for careless in 0..3 {
+        let body = format!(
+            "{{ .shared .b64 done; @first mbarrier.init.shared.b64 [done], 3; mov.u32 r2, %laneid; shr.u32 r3, t, 5;
+            setp.lt.u32 p0, t, 4; @p0 st.shared.u32 [si], t; bar.sync 0; setp.eq.u32 p1, r3, 3; @p1 bra WAIT;
+            mov.u32 r1, s; mad.lo.u32 r1, r2, 4, r1; setp.lt.u32 p0, r2, 4; mov.u32 r0, 0; @p0 ld.shared.u32 r0, [r1];
+            st.global.u32 [bi], r0; setp.eq.and.u32 p0, r3, {careless}, bug; @!p0 bar.warp.sync -1;
+            setp.eq.u32 p0, r2, 0; @p0 mbarrier.arrive.shared.b64 _, [done]; ret;
+            WAIT: mbarrier.try_wait.parity.shared.b64 p0, [done], 0; @!p0 bra WAIT;
+            setp.eq.u32 p0, t, 96; @p0 st.shared.v4.u32 [s], {{9, 9, 9, 9}}; }} // here"
+        );
+        twins((1, 128), Race, "of shared `s`", &body);
+    }
+}

@@ -29,13 +29,9 @@ struct Dropped {
 }
 
 impl Dropped {
-    fn stamp_at(&self, offset: u32) -> Stamp {
-        self.stamp.in_lane(self.stripe.lane_at(offset))
-    }
-
-    /// Those of some bytes that it touched.
-    fn within(&self, bytes: &Range<u32>) -> Range<u32> {
-        self.stripe.bytes().start.max(bytes.start)..self.stripe.bytes().end.min(bytes.end)
+    /// The stamp of each lane that touched any of `bytes`, with the first such byte.
+    fn lanes_in(self, bytes: Range<u32>) -> impl Iterator<Item = (u32, Stamp)> {
+        self.stripe.lanes_in(bytes).map(move |(offset, lane)| (offset, self.stamp.in_lane(lane)))
     }
 }
 
@@ -153,7 +149,7 @@ impl Shadow {
     fn touch_stripe(&mut self, touch: &Touch, length: usize, view: &Viewpoint) -> bool {
         let Some(stripe) = Stripe::of(touch.span).filter(|_| !touch.how.is_strong()) else { return false };
         let Some(stripes) = &mut self.stripes else { return false };
-        let Some(index) = stripes.index_of(stripe, length, &mut self.cells) else { return false };
+        let Some(index) = stripes.find_or_add(stripe, length, &mut self.cells) else { return false };
         if self.cells[touch.how as usize].is_empty() {
             self.cells[touch.how as usize] = vec![Cell::default(); stripes.list.len()];
         }
@@ -169,7 +165,7 @@ impl Shadow {
         safe
     }
 
-    /// The same for a stripe in cells of a grain, when every earlier access is plainly ordered.
+    /// Records a contiguous access once the cells are grains. Returns false unless every earlier access is plainly ordered.
     fn touch_in_line(&mut self, touch: &Touch, horizon: Horizon) -> bool {
         let span = touch.span;
         let range = (span.start >> self.grain) as usize..(span.end >> self.grain) as usize;
@@ -274,7 +270,7 @@ impl Shadow {
 
     fn conflict_with_dropped(&self, touch: &Touch, view: &Viewpoint) -> Option<Conflict> {
         let Touch { span, how, stamp, changed } = *touch;
-        let near = |dropped: &&Dropped| !dropped.within(&(span.start..span.end)).is_empty();
+        let near = |dropped: &&Dropped| dropped.lanes_in(span.start..span.end).next().is_some();
         self.dropped.iter().filter(near).find_map(|dropped| {
             let lanes = match (dropped.how, how) {
                 (Use::Write, Use::Write) => changed,
@@ -283,11 +279,12 @@ impl Shadow {
                 _ => 0,
             };
             lanes::each(lanes).find_map(|lane| {
-                let start = dropped.within(&(span.offsets[lane]..span.offsets[lane] + span.size)).next()?;
-                let (earlier, now) = (dropped.stamp_at(start), stamp.in_lane(lane));
-                let races = !view.plainly_ordered(earlier, now)
-                    && self.races(start as usize, (dropped.how, earlier), (how, now), view);
-                races.then_some(Conflict { lane, earlier, how: dropped.how, cause: Cause::Unordered })
+                let (start, now) = (span.offsets[lane], stamp.in_lane(lane));
+                let (_, earlier) = dropped.lanes_in(start..start + span.size).find(|&(offset, earlier)| {
+                    !view.plainly_ordered(earlier, now)
+                        && self.races(offset as usize, (dropped.how, earlier), (how, now), view)
+                })?;
+                Some(Conflict { lane, earlier, how: dropped.how, cause: Cause::Unordered })
             })
         })
     }
@@ -319,12 +316,8 @@ impl Shadow {
 
     /// The first of the accesses of one kind to some bytes of which `judge` makes something, with its offset.
     pub fn find<T>(&self, how: Use, bytes: Range<u32>, mut judge: impl FnMut(Stamp) -> Option<T>) -> Option<(u32, T)> {
-        if self.cells[how as usize]
-            .get(self.overlapping(bytes.clone()))?
-            .as_flattened()
-            .iter()
-            .all(|&stamp| stamp == Stamp::NONE)
-        {
+        let cells = self.cells[how as usize].get(self.overlapping(bytes.clone()))?;
+        if cells.as_flattened().iter().all(|&stamp| stamp == Stamp::NONE) {
             return None;
         }
         let (mut last, step) = (Cell::default(), 1 << self.grain);
@@ -339,8 +332,7 @@ impl Shadow {
             offset += step;
         }
         let dropped = self.dropped.iter().filter(|old| old.how == how);
-        let mut dropped =
-            dropped.flat_map(|old| old.within(&bytes).step_by(step as usize).map(|at| (at, old.stamp_at(at))));
+        let mut dropped = dropped.flat_map(|old| old.lanes_in(bytes.clone()));
         dropped.find_map(|(offset, stamp)| Some((offset, judge(stamp)?)))
     }
 
@@ -357,7 +349,8 @@ impl Shadow {
             None => bytes.start.div_ceil(1 << self.grain) as usize..(bytes.end >> self.grain) as usize,
         };
         self.cells.iter_mut().filter_map(|cells| cells.get_mut(range.clone())).for_each(|c| c.fill(Cell::default()));
-        self.dropped.retain(|old| !is_inside(old.stripe));
+        let left = |&old: &Dropped| old.stripe.outside(&bytes).map(move |stripe| Dropped { stripe, ..old });
+        self.dropped = self.dropped.iter().flat_map(left).collect();
     }
 
     /// A write of the launch to what an access reads.
@@ -391,7 +384,7 @@ impl Shadow {
 }
 
 fn keep(latest: &mut VecDeque<Dropped>, dropped: Dropped) {
-    if latest.len() == MAX_DROPPED {
+    if latest.len() >= MAX_DROPPED {
         latest.pop_front();
     }
     latest.push_back(dropped);

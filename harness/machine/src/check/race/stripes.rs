@@ -8,10 +8,10 @@ use std::ops::Range;
 use super::cells::Cell;
 use crate::lanes::{self, Span};
 
-/// Stripes are kept in order, which is slow if they are many and short. So beyond a few, they need this many lanes on average.
+/// Stripes are kept in order, which is slow if they are many and short. So there may be a few, and one more for so many lanes.
 const LEAST_LANES: usize = 4;
 const FEW: usize = 8;
-/// Enough for the most shared memory that a block can have, in stripes of 32 words.
+/// A longer list takes no insertion. It holds the most shared memory that a block can have, in stripes of 32 words.
 const MOST: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,12 +48,35 @@ impl Stripe {
     pub fn lane_at(self, offset: u32) -> usize {
         usize::from(self.first_lane) + ((offset - self.start) >> self.grain) as usize
     }
+
+    /// For each lane that touches any of `bytes`: the first such byte, and the lane.
+    #[inline]
+    pub fn lanes_in(self, bytes: Range<u32>) -> impl Iterator<Item = (u32, usize)> {
+        let (start, end) = (bytes.start.max(self.start), bytes.end.min(self.bytes().end));
+        let offsets =
+            std::iter::successors(Some(start), move |offset| Some(((offset >> self.grain) + 1) << self.grain));
+        offsets.take_while(move |&offset| offset < end).map(move |offset| (offset, self.lane_at(offset)))
+    }
+
+    /// What is left without the lanes that lie wholly in `bytes`.
+    pub fn outside(self, bytes: &Range<u32>) -> impl Iterator<Item = Stripe> + use<> {
+        let (Range { start, end }, size) = (self.bytes(), 1 << self.grain);
+        let before = start..bytes.start.next_multiple_of(size).clamp(start, end);
+        let after = (bytes.end / size * size).clamp(before.end, end)..end;
+        [before, after].into_iter().filter(|part| !part.is_empty()).map(move |part| Stripe {
+            start: part.start,
+            length: part.len() as u16,
+            first_lane: self.lane_at(part.start) as u8,
+            ..self
+        })
+    }
 }
 
 /// Stripes in order of their bytes, none of which overlap.
 #[derive(Default)]
 pub(super) struct Stripes {
     pub list: Vec<Stripe>,
+    /// Those of all the stripes that were ever added.
     lanes: usize,
 }
 
@@ -68,12 +91,13 @@ impl Stripes {
     /// The index of a stripe in a region of `length` bytes. If it is new, it gets an empty cell in each of `cells` that has
     /// any. Returns `None` if it overlaps a different stripe that is in use, or is one too many.
     #[inline]
-    pub fn index_of(&mut self, stripe: Stripe, length: usize, cells: &mut [Vec<Cell>]) -> Option<usize> {
-        let if_regular = (stripe.start >> (stripe.grain + 5)) as usize;
-        if self.list.get(if_regular) == Some(&stripe) { Some(if_regular) } else { self.search(stripe, length, cells) }
+    pub fn find_or_add(&mut self, stripe: Stripe, length: usize, cells: &mut [Vec<Cell>]) -> Option<usize> {
+        // This is its place if whole, aligned warps fill the region.
+        let guess = (stripe.start >> (stripe.grain + 5)) as usize;
+        if self.list.get(guess) == Some(&stripe) { Some(guess) } else { self.search_or_add(stripe, length, cells) }
     }
 
-    fn search(&mut self, stripe: Stripe, length: usize, cells: &mut [Vec<Cell>]) -> Option<usize> {
+    fn search_or_add(&mut self, stripe: Stripe, length: usize, cells: &mut [Vec<Cell>]) -> Option<usize> {
         let size = 32 << stripe.grain;
         if self.list.is_empty() && u32::from(stripe.length) == size && stripe.start.is_multiple_of(size) {
             // The rest of the region is likely to follow suit, and then no stripe needs a search.
