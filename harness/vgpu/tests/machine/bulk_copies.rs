@@ -83,7 +83,7 @@ fn a_copy_over_a_part_of_a_store_leaves_the_rest_to_be_checked() {
 #[test]
 fn a_copy_stands_for_the_reads_of_its_own_bytes_by_any_number_of_warps() {
     let body = format!(
-        ".shared .b64 empty; @first mbarrier.init.shared.b64 [empty], 96; {INIT} {FILL} {}
+        ".shared .b64 empty; @first mbarrier.init.shared.b64 [empty], 96; {INIT} setp.lt.u32 p0, t, 8; @p0 {FILL} {}
         mov.u32 r2, %laneid; setp.ge.u32 p1, t, 96; @p1 bra LAST;
         mov.u32 r1, s; mad.lo.u32 r1, r2, 4, r1; setp.lt.u32 p0, r2, 8; mov.u32 r0, 0; @p0 ld.shared.u32 r0, [r1];
         st.global.u32 [bi], r0; mbarrier.arrive.shared.b64 _, [empty];
