@@ -108,9 +108,9 @@ impl Tally {
 
 /// Kernels by fingerprint, and by whether they ran in clusters of several blocks.
 #[derive(Default)]
-pub struct Launched(FxHashMap<(u64, bool), Arc<Kernel>>);
+pub struct LaunchedKernels(FxHashMap<(u64, bool), Arc<Kernel>>);
 
-impl Launched {
+impl LaunchedKernels {
     pub(crate) fn add(&mut self, kernel: &Arc<Kernel>, in_clusters: bool) {
         self.0.entry((kernel.fingerprint, in_clusters)).or_insert_with(|| kernel.clone());
     }

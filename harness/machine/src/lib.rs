@@ -41,7 +41,7 @@ pub mod texture;
 mod unused_loads;
 
 pub use arch::{Arch, Limits, ParseArchError};
-pub use coverage::{Coverage, FileCoverage, Launched, Tally};
+pub use coverage::{Coverage, FileCoverage, LaunchedKernels, Tally};
 pub use finding::{Bytes, Fault, Finding, FindingKind, Findings, Site, SourceLine};
 pub use launch::{AccessRule, Geometry, LaunchRequest};
 pub use machine::{Effects, FinishedJob, Job, LoadError, Machine, Managed};

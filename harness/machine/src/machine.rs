@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     check::Checkers,
-    coverage::{Launched, Tally},
+    coverage::{LaunchedKernels, Tally},
     exec::{Part, execute},
     finding::{Fault, FindingKind, Findings},
     launch::{Launch, LaunchRequest},
@@ -36,7 +36,7 @@ pub struct Machine {
     pub stale_reads: Findings,
     pub coverage: Tally,
     /// The kernels that have run since the machine was last configured.
-    pub launched: Launched,
+    pub launched: LaunchedKernels,
     /// The instructions ever run, which stand in for time.
     pub clock: u64,
     /// The launches ever committed.

@@ -22,42 +22,49 @@ impl Bits {
         self.0.is_empty()
     }
 
-    /// The words that a range of bytes lies in, each with the mask of its part.
-    #[inline]
-    fn words(range: Range<u32>) -> impl Iterator<Item = (usize, u64)> {
-        (range.start / 64..range.end.div_ceil(64)).map(move |word| {
-            let (before, after) = (range.start.saturating_sub(word * 64), (word * 64 + 64).saturating_sub(range.end));
-            (word as usize, u64::MAX << before & u64::MAX >> after)
-        })
+    /// The words that a range of bytes lies in, and the masks of its parts of the first and the last.
+    #[inline(always)]
+    fn words(range: &Range<u32>) -> (Range<usize>, u64, u64) {
+        let words = range.start as usize / 64..range.end.div_ceil(64) as usize;
+        (words, u64::MAX << (range.start % 64), u64::MAX >> (range.end.wrapping_neg() % 64))
     }
 
-    #[inline]
-    pub fn set(&mut self, range: Range<u32>) {
-        let (first, last) = (range.start as usize / 64, range.end.saturating_sub(1) as usize / 64);
-        let (from_start, to_end) = (u64::MAX << (range.start % 64), u64::MAX >> (range.end.wrapping_neg() % 64));
+    /// Calls `change` with each word of a range, and the mask of the range's part of it.
+    #[inline(always)]
+    fn update(&mut self, range: Range<u32>, change: impl Fn(&mut u64, u64)) {
         if range.is_empty() {
             return;
         }
-        match &mut self.0[first..=last] {
-            [word] => *word |= from_start & to_end,
-            [low, high] => (*low, *high) = (*low | from_start, *high | to_end),
+        let (words, from_start, to_end) = Self::words(&range);
+        match &mut self.0[words] {
+            [word] => change(word, from_start & to_end),
+            // The 128 bytes of a warp's usual access are spared the loop.
+            [low, high] => {
+                change(low, from_start);
+                change(high, to_end);
+            }
             [low, between @ .., high] => {
-                (*low, *high) = (*low | from_start, *high | to_end);
-                between.fill(u64::MAX);
+                change(low, from_start);
+                between.iter_mut().for_each(|word| change(word, u64::MAX));
+                change(high, to_end);
             }
             [] => {}
         }
     }
 
+    #[inline]
+    pub fn set(&mut self, range: Range<u32>) {
+        self.update(range, |word, mask| *word |= mask);
+    }
+
     pub fn clear(&mut self, range: Range<u32>) {
-        Self::words(range).for_each(|(word, mask)| self.0[word] &= !mask);
+        self.update(range, |word, mask| *word &= !mask);
     }
 
     #[inline]
     fn all(&self, range: Range<u32>) -> bool {
-        let (first, last) = (range.start as usize / 64, range.end.saturating_sub(1) as usize / 64);
-        let (from_start, to_end) = (u64::MAX << (range.start % 64), u64::MAX >> (range.end.wrapping_neg() % 64));
-        match self.0.get(first..=last).filter(|_| !range.is_empty()) {
+        let (words, from_start, to_end) = Self::words(&range);
+        match self.0.get(words).filter(|_| !range.is_empty()) {
             Some([word]) => !word & from_start & to_end == 0,
             Some([low, between @ .., high]) => {
                 !low & from_start | !high & to_end == 0

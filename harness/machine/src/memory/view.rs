@@ -53,13 +53,19 @@ pub(crate) struct Page<'m> {
 }
 
 impl Page<'_> {
+    /// Whether some elements of `size` bytes are in bounds and aligned, and the page has been read before.
+    #[inline(always)]
+    fn allows_short_cut(&self, Range { start, end }: Range<u32>, size: u32) -> bool {
+        let is_valid = self.valid.start <= start && end <= self.valid.end && start & (size - 1) == 0;
+        is_valid && !self.used[Use::Read as usize].is_absent()
+    }
+
     /// One lane's plain read, if it is valid, of written bytes, and not the page's first.
     #[inline(always)]
     pub fn read_one(&mut self, address: u64, size: u32) -> Option<u64> {
-        let (offset, read) = ((address - self.address) as u32, &mut self.used[Use::Read as usize]);
-        let valid = self.valid.start <= offset && offset + size <= self.valid.end && offset & (size - 1) == 0;
-        (valid && self.region.written.is_absent() && !read.is_absent()).then(|| {
-            read.put(offset, size, (1 << size) - 1);
+        let offset = (address - self.address) as u32;
+        (self.allows_short_cut(offset..offset + size, size) && self.region.written.is_absent()).then(|| {
+            self.used[Use::Read as usize].put(offset, size, (1 << size) - 1);
             self.region.get(offset, size)
         })
     }
@@ -67,15 +73,13 @@ impl Page<'_> {
     /// [`Self::read_one`] for 32 consecutive elements. `take` gets their bytes, and says whether it has used them.
     #[inline(always)]
     pub fn read_coalesced(&mut self, address: u64, size: u32, take: impl FnOnce(&[u8]) -> bool) -> bool {
-        let (start, read) = ((address - self.address) as u32, &mut self.used[Use::Read as usize]);
+        let start = (address - self.address) as u32;
         let end = start + 32 * size;
-        let valid = self.valid.start <= start && end <= self.valid.end && start & (size - 1) == 0;
-        let is_taken = valid
+        let is_taken = self.allows_short_cut(start..end, size)
             && self.region.is_written(start..end)
-            && !read.is_absent()
             && take(&self.region.data[start as usize..end as usize]);
         if is_taken {
-            read.set(start..end);
+            self.used[Use::Read as usize].set(start..end);
         }
         is_taken
     }

@@ -109,7 +109,7 @@ impl Shadow {
     fn touch_cells(&mut self, touch: &Touch, length: usize, view: &Viewpoint) -> Option<Conflict> {
         let span = touch.span;
         let grain = span.size.trailing_zeros();
-        if self.stripes.is_some() && self.touch_stripe(touch, length, view) {
+        if self.touch_stripe(touch, length, view) {
             self.grain = self.grain.min(grain);
             return None;
         }
@@ -147,8 +147,8 @@ impl Shadow {
     /// Returns false, with nothing recorded, if the lanes must be looked at one by one.
     #[inline]
     fn touch_stripe(&mut self, touch: &Touch, length: usize, view: &Viewpoint) -> bool {
-        let Some(stripe) = Stripe::of(touch.span).filter(|_| !touch.how.is_strong()) else { return false };
         let Some(stripes) = &mut self.stripes else { return false };
+        let Some(stripe) = Stripe::of(touch.span).filter(|_| !touch.how.is_strong()) else { return false };
         let Some(index) = stripes.find_or_add(stripe, length, &mut self.cells) else { return false };
         if self.cells[touch.how as usize].is_empty() {
             self.cells[touch.how as usize] = vec![Cell::default(); stripes.list.len()];
