@@ -10,6 +10,7 @@ mod worker_log;
 
 use std::os::fd::AsFd;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
 
 use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -61,7 +62,7 @@ impl Spec {
         let outdated =
             Vec::from_iter(idle.extract_if(.., |old| old.spec.visible == self.visible && is_outdated(&old.spec)));
         if !outdated.is_empty() {
-            std::thread::spawn(move || drop(outdated));
+            thread::spawn(move || drop(outdated));
         }
         for _ in idle.iter().filter(|waiting| waiting.spec == *self).count()..count {
             idle.push(Idle { spec: self.clone(), worker: Worker::spawn(self)?, is_used: false });
@@ -88,8 +89,8 @@ fn is_readable(socket: &impl AsFd, within: Timespec) -> bool {
     poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&within)) == Ok(1)
 }
 
-/// Ends the workers that are waiting.
+/// Ends the workers that are waiting, all at once, since the driver takes a tenth of a second over each context.
 pub fn shut_down() {
-    idle().clear();
+    thread::scope(|scope| idle().drain(..).for_each(|waiting| _ = scope.spawn(move || drop(waiting))));
     fork_server::shut_down();
 }

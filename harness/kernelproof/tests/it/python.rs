@@ -263,6 +263,25 @@ fn a_crash_does_not_cost_another_import() {
 }
 
 #[test]
+fn a_library_with_no_bytecode_is_compiled_once_for_each_version() {
+    let (packages, mut project) = (Project::new(&[("numpy/__init__.py", "")]), stand_in_project("copy", "none", ""));
+    let library = packages.path().join("numpy/__init__.py");
+    project.write("mover.py", &format!("import numpy\n{STAND_IN}"));
+    project.set("PYTHONPATH", packages.path()).set("PYTHONDONTWRITEBYTECODE", "1").set("PYTHONPYCACHEPREFIX", "");
+    // Every version has the same size and time, as in a reproducible image, so only its bytecode's folder tells them apart.
+    let version_that_runs = |version: u8| {
+        std::fs::write(&library, format!("open(__file__ + '.log', 'w').write('{version}')")).unwrap();
+        std::fs::File::open(&library).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        project.run("--examples 1").exits(0);
+        packages.read("numpy/__init__.py.log")
+    };
+    assert_eq!([version_that_runs(1), version_that_runs(2)], ["1", "1"]);
+    packages.write("numpy-3.dist-info/METADATA", "");
+    assert_eq!(version_that_runs(3), "3");
+    assert!(!packages.path().join("numpy/__pycache__").exists() && !project.path().join("__pycache__").exists());
+}
+
+#[test]
 fn a_library_that_cannot_be_imported_ahead_is_imported_by_each_worker() {
     let run = |opening, on_import, bug| with_slow_library(opening, on_import, bug, Path::new("python3"));
     run("import os\nos.environ['MODE'] = '1'\nimport numpy", "os.environ['MODE']", "none").0.exits(0);

@@ -12,9 +12,11 @@ use serde_json::{Value as Json, json};
 
 use super::interpreter::{self, Interpreter};
 use super::{embed, hosted, launcher};
+use crate::base::files::cache_folder;
 use crate::case::Launcher;
 
 const LEADING_IMPORTS: &str = include_str!("leading_imports.py");
+const IMPORT_AHEAD: &str = include_str!("import_ahead.py");
 const FORK_SERVER: &str = include_str!("fork_server.py");
 
 /// The slow libraries that a Python launcher's file imports before it does anything else.
@@ -28,7 +30,8 @@ pub fn leading_imports(launch: &Launcher) -> Vec<String> {
 
 /// What `serve.py` does before its first request.
 fn plan(imports: &[String], is_virtual: bool) -> Result<Json> {
-    Ok(json!({"imports": imports, "glue": is_virtual.then(launcher::glue).transpose()?}))
+    let (glue, bytecode) = (is_virtual.then(launcher::glue).transpose()?, cache_folder().join("bytecode"));
+    Ok(json!({"script": IMPORT_AHEAD, "imports": imports, "bytecode": bytecode.to_string_lossy(), "glue": glue}))
 }
 
 /// Starts the worker's interpreter, and waits for its imports. What goes wrong is reported for the first example.

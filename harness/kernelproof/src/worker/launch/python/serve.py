@@ -546,11 +546,17 @@ def describe(error: BaseException) -> str:
     return "".join([summary, "\n", *traceback.format_exception(type(error), error, frames)]).rstrip()
 
 
+def function_of(script: str, name: str) -> Any:
+    """Runs another of the harness's scripts, which come as text, and gives one of its functions."""
+    names: Spec = {}
+    exec(script, names)  # noqa: S102
+    return names[name]
+
+
 def import_ahead(plan: Spec) -> None:
     try:
         adapt_libraries(plan["glue"])
-        for name in plan["imports"]:
-            importlib.import_module(name)
+        function_of(plan["script"], "import_libraries")(plan["imports"], plan["bytecode"])
     except BaseException as error:  # noqa: BLE001
         FILES.failed_import = error
 
@@ -563,9 +569,8 @@ def start() -> socket.socket:
     if plan:
         import_ahead(plan)
     if plan and "fork_server" in plan:
-        server: Spec = {}
-        exec(plan["fork_server"]["script"], server)  # noqa: S102
-        return socket.socket(fileno=server["fork_workers"](plan["fork_server"]["start_worker"], SETUP["worker"]))
+        fork_workers = function_of(plan["fork_server"]["script"], "fork_workers")
+        return socket.socket(fileno=fork_workers(plan["fork_server"]["start_worker"], SETUP["worker"]))
     connection = socket.socket(fileno=os.dup(descriptor))
     if descriptor == 0:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
