@@ -163,9 +163,9 @@ impl<'m> View<'m> {
         let offsets = |range: Range<u64>| (range.start - address) as u32..(range.end - address) as u32;
         let valid = buffer.store.valid(address);
         let mut region = Region::written(buffer.store.page(address));
-        if self.page_indices.contains_key(&(address - PAGE)) {
-            // A sweep will want all of it. Fetched at once its cache misses overlap, which a warp at a time they do
-            // not.
+        // A sweep, whose blocks start only roughly in order, will want all of the page. Fetched at once its cache misses
+        // overlap, which a warp at a time they do not.
+        if [1, 2, 4].into_iter().any(|back| self.page_indices.contains_key(&address.wrapping_sub(back * PAGE))) {
             std::hint::black_box(region.data.iter().step_by(64).fold(0, |all, byte| all | byte));
         }
         if buffer.store.is_on_host() {
