@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
+use smallvec::{SmallVec, smallvec};
 
 pub(crate) use crate::state::Context;
 
@@ -326,8 +327,9 @@ pub(crate) trait Observer: Sized + Send + Sync {
 #[derive(Default)]
 pub(crate) struct Report {
     pub findings: Vec<Finding>,
-    /// The kinds and operations of `findings`.
-    reported: FxHashSet<(FindingKind, u32)>,
+    /// Of each of `findings`: its kind, its operation with the calls that led there, and the operation of its second site.
+    /// A waiver may name any of those, so a finding that differs in one must not be dropped for the other.
+    reported: FxHashSet<(FindingKind, SmallVec<[u32; 4]>, Option<u32>)>,
     /// Lanes of the store being observed that stored undefined bytes, each with the mask of its bytes that do hold a
     /// value. The executor marks the other bytes as unwritten.
     pub partly_written: Vec<(usize, u32)>,
@@ -348,36 +350,35 @@ impl Report {
     pub fn add_stale_read(&mut self, at: &Context, lane: usize, details: impl FnOnce() -> (String, Option<Site>)) {
         if self.stale_operations.insert(at.pc()) {
             let ((message, other), site) = (details(), Some(at.site(at.pc(), lane)));
-            self.stale_reads.push(Finding { kind: FindingKind::Race, message, site, other });
+            self.stale_reads.push(Finding::new(FindingKind::Race, message, site, other));
         }
     }
 
-    /// Records a finding that does not stop the launch, once for each kind and operation. `details` gives its message
-    /// and its second site.
-    pub fn add(
+    /// Records a finding that does not stop the launch, unless it has been recorded.
+    pub fn add(&mut self, kind: FindingKind, at: &Context, pc: u32, lane: usize, message: impl FnOnce() -> String) {
+        self.add_pair(kind, at, (pc, None), lane, || (message(), None));
+    }
+
+    /// The same for one that may have a second site, at the operation `other`. `details` gives its message and that site.
+    pub fn add_pair(
         &mut self,
         kind: FindingKind,
         at: &Context,
-        pc: u32,
+        (pc, other): (u32, Option<u32>),
         lane: usize,
         details: impl FnOnce() -> (String, Option<Site>),
     ) {
-        self.add_elsewhere(kind, pc, || {
+        if self.reported.insert((kind, at.stack(pc, lane).collect(), other)) {
             let (message, other) = details();
-            (message, at.site(pc, lane), other)
-        });
+            self.findings.push(Finding::new(kind, message, Some(at.site(pc, lane)), other));
+        }
     }
 
-    /// The same for an operation of another warp, so `details` gives its site too.
-    pub fn add_elsewhere(
-        &mut self,
-        kind: FindingKind,
-        pc: u32,
-        details: impl FnOnce() -> (String, Site, Option<Site>),
-    ) {
-        if self.reported.insert((kind, pc)) {
-            let (message, site, other) = details();
-            self.findings.push(Finding { kind, message, site: Some(site), other });
+    /// The same for an operation of another thread. `details` gives its message and its site.
+    pub fn add_elsewhere(&mut self, kind: FindingKind, pc: u32, details: impl FnOnce() -> (String, Site)) {
+        if self.reported.insert((kind, smallvec![pc], None)) {
+            let (message, site) = details();
+            self.findings.push(Finding::new(kind, message, Some(site), None));
         }
     }
 }

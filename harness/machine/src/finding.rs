@@ -1,6 +1,6 @@
 //! What the machine and its checkers report.
 
-use std::{collections::HashSet, fmt};
+use std::{collections::HashMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +53,9 @@ pub struct Finding {
     pub site: Option<Site>,
     /// The earlier access of a race, or the other barrier of a divergent pair.
     pub other: Option<Site>,
+    /// Later findings of its kind and site that have another second site. They are one bug, unless a waiver names the
+    /// second site of only some.
+    pub alike: Vec<Finding>,
 }
 
 /// Why a kernel was stopped. A driver turns it into the error that hardware gives.
@@ -74,7 +77,16 @@ pub enum Fault {
 impl Finding {
     /// A finding about a driver call, which has no place in a kernel.
     pub fn host(kind: FindingKind, message: impl Into<String>) -> Finding {
-        Finding { kind, message: message.into(), site: None, other: None }
+        Finding::new(kind, message.into(), None, None)
+    }
+
+    pub(crate) fn new(kind: FindingKind, message: String, site: Option<Site>, other: Option<Site>) -> Finding {
+        Finding { kind, message, site, other, alike: Vec::new() }
+    }
+
+    /// Itself, and then those that are [alike](Self::alike).
+    pub fn variants(&self) -> impl Iterator<Item = &Finding> {
+        std::iter::once(self).chain(&self.alike)
     }
 }
 
@@ -82,7 +94,7 @@ impl Finding {
 #[derive(Default)]
 pub struct Findings {
     list: Vec<Finding>,
-    seen: HashSet<(FindingKind, Place)>,
+    positions: HashMap<(FindingKind, Place), usize>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -97,8 +109,11 @@ impl Findings {
             Some(site) => Place::Kernel(site.stack.clone()),
             None => Place::Host(finding.message.clone()),
         };
-        if self.seen.insert((finding.kind, place)) {
-            self.list.push(finding);
+        let position = *self.positions.entry((finding.kind, place)).or_insert(self.list.len());
+        let Some(first) = self.list.get_mut(position) else { return self.list.push(finding) };
+        let second_site = |finding: &Finding| finding.other.as_ref().map(|other| other.stack.clone());
+        if first.variants().all(|known| second_site(known) != second_site(&finding)) {
+            first.alike.push(finding);
         }
     }
 

@@ -300,6 +300,22 @@ impl Case {
         self.waivers.iter().any(|waiver| waiver.covers(finding))
     }
 
+    /// Keeps one of the faults that an example shows at one place. Those that a waiver tells apart both stay, or a waived
+    /// one would hide the other.
+    pub fn merge_repeats(&self, findings: &mut Vec<Finding>) {
+        for new in std::mem::take(findings) {
+            let is_repeated_by = |old: &Finding| {
+                let is_at_its_place =
+                    old.kind == new.kind && (old.site.stack == new.site.stack || old.is_same_bug(&new));
+                let is_waived_alike = self.waivers.iter().all(|waiver| waiver.covers(old) == waiver.covers(&new));
+                is_at_its_place && is_waived_alike && (new.location().is_some() || old.message == new.message)
+            };
+            if !(new.kind.is_fault() && findings.iter().any(is_repeated_by)) {
+                findings.push(new);
+            }
+        }
+    }
+
     /// Whether it calls host code, or has host code make a struct, and so needs nvcc.
     pub fn has_cpp(&self) -> bool {
         self.launchers().any(|launcher| matches!(launcher, Launcher::Cpp(_)) || launcher.names_fields())

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use kernelproof_vgpu as vgpu;
-use kernelproof_vgpu::session::protocol::{Caller, Report};
+use kernelproof_vgpu::session::protocol::{Caller, Note};
 
 use super::host_lines::HostLines;
 use super::paths;
@@ -83,7 +83,7 @@ impl Locator {
         Locator { toolkit_folders, ..Locator::default() }
     }
 
-    pub fn describe(&mut self, Report { finding: found, notes }: &Report) -> Bug {
+    pub fn describe(&mut self, found: &vgpu::Finding, notes: &[Note]) -> Bug {
         let places = Vec::from_iter(notes.iter().map(|note| self.places(&note.caller)));
         let submitted_at = places.first().cloned().unwrap_or_default();
         let kernel = found.site.as_ref().map(|site| kernel_name(&site.kernel));

@@ -78,14 +78,15 @@ impl Session {
 
     /// Prints a finding, unless it is waived or has been printed before.
     pub fn enter(&mut self, process: usize, report: &Report) {
-        let bug = self.locator.describe(report);
-        let mut is_waived = false;
-        for (_, has_matched) in self.waivers.iter_mut().filter(|(waiver, _)| bug.is_covered_by(waiver)) {
-            (*has_matched, is_waived) = (true, true);
+        let mut unwaived = None;
+        for variant in report.finding.variants() {
+            let (bug, mut is_waived) = (self.locator.describe(variant, &report.notes), false);
+            for (_, has_matched) in self.waivers.iter_mut().filter(|(waiver, _)| bug.is_covered_by(waiver)) {
+                (*has_matched, is_waived) = (true, true);
+            }
+            unwaived = unwaived.or((!is_waived).then_some(bug));
         }
-        if is_waived {
-            return;
-        }
+        let Some(bug) = unwaived else { return };
         self.bugs.entry(bug.identity.clone()).or_insert_with(|| {
             tell(&format!("kernelproof: {}", bug.text()));
             bug.clone()

@@ -240,6 +240,7 @@ impl Executor for WorkerExecutor<'_> {
             let sites =
                 outcome.findings.iter_mut().flat_map(|found| iter::once(&mut found.site).chain(&mut found.other));
             sites.for_each(|site| workers.keep_users_lines(site));
+            workers.case.merge_repeats(&mut outcome.findings);
             // These two are compared with each other, so they keep the toolkit's headers.
             let reported = outcome.race_reports.iter_mut().flatten().map(|at| &mut at.file);
             for file in reported.chain(outcome.cluster_lines.iter_mut().map(|(file, _)| file)) {

@@ -63,11 +63,11 @@ pub(super) fn planted(tool: Tool) -> Kind {
     }
 }
 
-/// Returns what the sanitizer says about the kernel: one finding for each kind and place, causes first.
+/// Returns what the sanitizer says about the kernel: one finding for each kind and set of lines, causes first.
 pub(super) fn parse(output: &str) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
-    for finding in records(output).iter().filter_map(|record| Some(finding(kind_of(record)?, record))) {
-        if !findings.iter().any(|known| (known.kind, known.location()) == (finding.kind, finding.location())) {
+    for finding in records(output).iter().filter_map(|record| Some(findings_of(kind_of(record)?, record))).flatten() {
+        if !findings.iter().any(|known| known.kind == finding.kind && known.lines().eq(finding.lines())) {
             findings.push(finding);
         }
     }
@@ -144,15 +144,18 @@ fn frames(record: &str) -> Vec<SourceLine> {
     frames.map(line).collect()
 }
 
-fn finding(kind: Kind, record: &str) -> Finding {
+/// A report of a race names one access, and then each that races with it. Every such pair is a finding.
+fn findings_of(kind: Kind, record: &str) -> Vec<Finding> {
     let mut stack = frames(record);
-    let other =
-        (kind == Kind::Race && stack.len() > 1).then(|| Site { stack: stack.split_off(1)[..1].to_vec(), thread: None });
+    let is_race = kind == Kind::Race && !heading(record).starts_with(ABSENT_BLOCK);
+    let others = if is_race && !stack.is_empty() { stack.split_off(1) } else { Vec::new() };
     // Older versions repeat the innermost frame.
     stack.dedup();
     let triple = |found: &Captures, first: usize| [0, 1, 2].map(|dim| found[first + dim].parse().unwrap_or(0));
     let thread = THREAD.captures(record).map(|found| (triple(&found, 4), triple(&found, 1)));
-    Finding { site: Site { stack, thread }, other, ..Finding::new(kind, message(kind, record)) }
+    let alone = Finding { site: Site { stack, thread }, ..Finding::new(kind, message(kind, record)) };
+    let beside = |other| Finding { other: Some(Site { stack: vec![other], thread: None }), ..alone.clone() };
+    if others.is_empty() { vec![alone] } else { others.into_iter().map(beside).collect() }
 }
 
 /// Words a record as the virtual GPU words the same fault.
@@ -229,6 +232,23 @@ mod tests {
 
     fn report(lines: &[&str]) -> String {
         lines.iter().map(|line| format!("{PREFIX}{line}\n")).collect()
+    }
+
+    #[test]
+    fn findings_that_share_only_their_first_line_stay_apart() {
+        let found = parse(&report(&[
+            "Error: Race reported between Write access at f()+0xb0 in /k/a.cu:3",
+            "    and Read access at f()+0xc0 in /k/a.cu:5 [256 hazards]",
+            "    and Read access at f()+0xd0 in /k/a.cu:6 [256 hazards]",
+            "Uninitialized __global__ memory read of size 4 bytes",
+            "    at get()+0x10 in /k/a.cu:1",
+            "        Device Frame: f()+0x20 in /k/a.cu:8",
+            "Uninitialized __global__ memory read of size 4 bytes",
+            "    at get()+0x10 in /k/a.cu:1",
+            "        Device Frame: f()+0x30 in /k/a.cu:9",
+        ]));
+        let lines = Vec::from_iter(found.iter().map(|finding| Vec::from_iter(finding.lines().map(|at| at.line))));
+        assert_eq!(lines, [[3, 5], [3, 6], [1, 8], [1, 9]]);
     }
 
     #[test]

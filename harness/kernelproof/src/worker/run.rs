@@ -119,9 +119,12 @@ impl<'a> ExampleRun<'a, '_> {
         Ok(())
     }
 
-    /// Adds a finding, unless an earlier call of the launcher has shown it.
+    /// Adds a finding, unless an earlier call of the launcher has shown it. The parent, which applies the waivers, merges
+    /// those that differ only in some of their lines.
     pub fn found(&mut self, new: Finding) {
-        let is_same = |old: &Finding| old.is_same_bug(&new) && (new.location().is_some() || old.message == new.message);
+        let has_same_place =
+            |old: &Finding| old.lines().eq(new.lines()) && (new.location().is_some() || old.message == new.message);
+        let is_same = |old: &Finding| old.is_same_bug(&new) && has_same_place(old);
         if !self.outcome.findings.iter().any(is_same) {
             self.outcome.findings.push(new);
         }

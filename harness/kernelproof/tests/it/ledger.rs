@@ -143,12 +143,41 @@ fn a_waiver_covers_one_kind_at_one_place_and_is_reported_once_it_matches_nothing
     run("if (n == 33) y[0] = x[n];", overrun)
         .exits(0)
         .says("examples that a waived finding cuts short: the first was n=33");
+    let named =
+        project("if (n == 33) y[0] = x[n];", "1..=99", &format!("waive: [{overrun}]\nexamples: {{odd: {{n: 33}}}}"));
+    assert_eq!(
+        entry(&named.run("--examples 4 --snapshots off").exits(0), "examples", "the example `odd`")["cause"],
+        "waived-finding"
+    );
     run("y[0] = x[n];", overrun).exits(2).says("a waived finding ends every launch");
     run("", "{kind: race, location: add.cu, reason: why}")
         .exits(2)
         .says("add.yaml:9:")
         .says("expected a file and a line");
     run("", "{kind: race, location: 'add.cu:5'}").exits(2).says("reason");
+}
+
+#[test]
+fn a_waived_finding_does_not_hide_one_that_shares_only_some_of_its_lines() {
+    let case = "source: k.cu\nargs: {y: {dtype: i32, shape: [4], role: inout}}\nlaunch: k<<<1, 64>>>(y)";
+    let helper = |attribute| format!("__device__ {attribute} void put(int* p) {{ *p = threadIdx.x; }}");
+    let two_calls = "put(y);\nput(y + 1);";
+    let two_writes = "if (threadIdx.x == 0) y[0] += 1;\nif (threadIdx.x == 0) y[1] += 1;
+        __shared__ volatile int sum; if (threadIdx.x == 32) for (int i = 0; i < 2 + y[3] % 1; ++i) sum = y[i];";
+    for (helper, body) in
+        [(helper("__forceinline__"), two_calls), (helper("__noinline__"), two_calls), (String::new(), two_writes)]
+    {
+        let source = format!("{helper}\n__global__ void k(int* y) {{\n{body}\n}}");
+        let run = |lines: &[u32]| {
+            let waive = |line| format!("\n  - {{kind: race, location: 'k.cu:{line}', reason: benign}}");
+            let case = format!("{case}\nwaive:{}", String::from_iter(lines.iter().map(waive)));
+            Project::new(&[("k.cu", &source), ("k.yaml", &case)]).run("--examples 4 --snapshots off")
+        };
+        for (waived, left) in [(3, "k.cu:4"), (4, "k.cu:3")] {
+            assert_eq!(run(&[waived]).exits(1).says(left).result()["warnings"], json!([]), "{source}");
+        }
+        assert_eq!(run(&[3, 4]).exits(0).result()["warnings"], json!([]), "{source}");
+    }
 }
 
 #[test]

@@ -147,12 +147,7 @@ fn check(&Touch { pc, lane, how, page, ref bytes }: &Touch, at: &Context, report
                 let access = at.describe(how, Space::Global, bytes.start, (bytes.end - bytes.start) as u32);
                 let (name, verb) = (plain_name(&earlier.name), if before.writes() { "writing" } else { "reading" });
                 let wait = "cudaGridDependencySynchronize";
-                (
-                    format!(
-                        "{access} in a dependent launch comes before any {wait}, so `{name}` may still be {verb} it"
-                    ),
-                    None,
-                )
+                format!("{access} in a dependent launch comes before any {wait}, so `{name}` may still be {verb} it")
             });
         }
     }

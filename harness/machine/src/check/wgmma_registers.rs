@@ -180,7 +180,7 @@ impl Step<'_> {
             if adds && origin.is_none() {
                 let message =
                     "a wgmma adds to an accumulator that nothing has written: clear it, or make scale-d false";
-                self.report.add(FindingKind::Uninitialized, self.at, now.pc, self.lane, || (message.into(), None));
+                self.report.add(FindingKind::Uninitialized, self.at, now.pc, self.lane, || message.into());
             }
             self.warp.registers[register] = Register { origin: Some(now), read: None, used: Some(now) };
         }
@@ -194,8 +194,8 @@ impl Step<'_> {
 
     #[cold]
     fn race(&mut self, message: &str, other: Option<Moment>) {
-        let (at, lane) = (self.at, self.lane);
-        self.report
-            .add(FindingKind::Race, at, at.pc(), lane, || (message.into(), other.map(|other| at.site(other.pc, lane))));
+        let (at, lane, other) = (self.at, self.lane, other.map(|other| other.pc));
+        let details = || (message.into(), other.map(|other| at.site(other, lane)));
+        self.report.add_pair(FindingKind::Race, at, (at.pc(), other), lane, details);
     }
 }

@@ -54,7 +54,7 @@ impl Observer for WrappedOffsets {
         let traces = self.traces.iter().map(|(&block, trace)| (unflatten(block, geometry.grid), trace));
         let ((pc, thread), block, message) = across_blocks(&launch.memory, &traces.collect())?;
         let site = Some(geometry.site(&launch.kernel, [pc], geometry.block_number(block), thread));
-        Some(Finding { kind: FindingKind::OutOfBounds, message, site, other: None })
+        Some(Finding::new(FindingKind::OutOfBounds, message, site, None))
     }
 }
 
@@ -65,7 +65,7 @@ impl WrappedOffsets {
         let (address, thread) = (at.address_of(event.place, event.span, lane), (32 * at.warp() + lane) as u32);
         let trace = self.traces.entry(at.block()).or_default();
         if let Some(message) = trace.step(&at.launch().memory, event.pc, thread, address) {
-            report.add(FindingKind::OutOfBounds, at, event.pc, lane, || (message, None));
+            report.add(FindingKind::OutOfBounds, at, event.pc, lane, || message);
         }
     }
 }

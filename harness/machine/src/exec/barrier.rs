@@ -137,7 +137,7 @@ impl Block<'_> {
 
     fn misuse(&self, run: &RunState, message: String, at: (usize, &Path), other: Option<(usize, &Path)>) -> Box<Stop> {
         let [site, other] = [Some(at), other].map(|at| at.map(|(warp, path)| self.site(run.launch, warp, path)));
-        Box::new(Stop::Fault(Finding { kind: FindingKind::Sync, message, site, other }, Fault::Other))
+        Box::new(Stop::Fault(Finding::new(FindingKind::Sync, message, site, other), Fault::Other))
     }
 }
 

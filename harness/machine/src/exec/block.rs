@@ -157,7 +157,7 @@ impl<'a> Block<'a> {
             "deadlock: a barrier waits for threads that never arrive at it".to_owned()
         };
         let other = waiting.find(|(_, other)| other.pc != path.pc).map(|(warp, path)| self.site(launch, warp, path));
-        let finding = Finding { kind: FindingKind::Sync, message, site: Some(self.site(launch, warp, path)), other };
+        let finding = Finding::new(FindingKind::Sync, message, Some(self.site(launch, warp, path)), other);
         Box::new(Stop::Fault(finding, Fault::Other))
     }
 }

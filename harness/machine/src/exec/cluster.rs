@@ -162,10 +162,7 @@ impl<'a> Cluster<'a> {
             let site =
                 Some(block.site(launch, warp, &Path { pc: wait.pc, lanes: 1 << wait.lane, wait: Wait::Nothing }));
             let message = format!("deadlock: it waits for {}", describe_wait(&launch.kernel, wait));
-            return Box::new(Stop::Fault(
-                Finding { kind: FindingKind::Sync, message, site, other: None },
-                Fault::Other,
-            ));
+            return Box::new(Stop::Fault(Finding::new(FindingKind::Sync, message, site, None), Fault::Other));
         }
         // A block that waits only for the cluster's barrier is held up by another.
         let is_held_up =

@@ -14,6 +14,7 @@ use crate::{
 };
 
 /// Why execution cannot go on.
+#[expect(clippy::large_enum_variant, reason = "it is always boxed")]
 pub(super) enum Stop {
     Fault(Finding, Fault),
     /// The observer needs the launch to be run again.
@@ -93,7 +94,7 @@ impl<'a, O: Observer> Cursor<'_, 'a, O> {
     #[cold]
     pub fn fault(&self, kind: FindingKind, fault: Fault, lane: usize, message: String) -> Box<Stop> {
         let site = Some(self.context().site(self.pc, lane));
-        Box::new(Stop::Fault(Finding { kind, message, site, other: None }, fault))
+        Box::new(Stop::Fault(Finding::new(kind, message, site, None), fault))
     }
 
     /// Gives some lanes of a row defined values.

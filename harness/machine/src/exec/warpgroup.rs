@@ -153,6 +153,6 @@ impl Block<'_> {
         other: Option<(usize, &Path)>,
     ) -> Box<Stop> {
         let [site, other] = [Some(at), other].map(|at| at.map(|(warp, path)| self.site(launch, warp, path)));
-        Box::new(Stop::Fault(Finding { kind: FindingKind::Sync, message, site, other }, Fault::Other))
+        Box::new(Stop::Fault(Finding::new(FindingKind::Sync, message, site, other), Fault::Other))
     }
 }

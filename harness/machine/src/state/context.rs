@@ -132,11 +132,16 @@ impl<'c> Context<'c> {
         }
     }
 
-    /// The site of an operation in one lane of this warp, with the calls that led there.
-    pub fn site(&self, pc: u32, lane: usize) -> Site {
+    /// An operation in one lane of this warp, and the calls that led there.
+    pub fn stack(&self, pc: u32, lane: usize) -> impl Iterator<Item = u32> {
         // The lane's calls are those that led to `pc` only if it is still in the same function.
         let function = |pc| self.kernel().functions.iter().position(|function| function.ops.contains(&pc));
-        let stack = self.warp.stack(pc, lane).take(if function(pc) == function(self.pc) { usize::MAX } else { 1 });
+        self.warp.stack(pc, lane).take(if function(pc) == function(self.pc) { usize::MAX } else { 1 })
+    }
+
+    /// The site of that [stack](Self::stack).
+    pub fn site(&self, pc: u32, lane: usize) -> Site {
+        let stack = self.stack(pc, lane);
         self.run.launch.geometry.site(self.kernel(), stack, self.block.number, (32 * self.warp.index + lane) as u32)
     }
 

@@ -37,7 +37,7 @@ pub(super) fn settle() -> Settled {
     for found in vgpu::take_findings() {
         let is_refusal = refusals.contains(&found);
         match kind(&found, &stats) {
-            Ok(kind) => settled.findings.push(finding(kind, &found)),
+            Ok(kind) => settled.findings.extend(found.variants().map(|variant| finding(kind, variant))),
             Err(stop) => (settled.stop, settled.failed) = (Some(stop), true),
         }
         settled.refusals.extend(settled.findings.last().filter(|_| is_refusal).cloned());

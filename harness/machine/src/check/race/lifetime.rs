@@ -46,7 +46,7 @@ impl Visit {
         let (pc, thread) = (self.stamp.pc(), self.stamp.in_lane(lane).thread());
         report.add_elsewhere(FindingKind::Race, pc, || {
             let access = at.describe_at(pc, self.how, Space::Cluster, self.address, self.size);
-            (format!("{access} {fault}"), at.launch().geometry.site(at.kernel(), [pc], block, thread), None)
+            (format!("{access} {fault}"), at.launch().geometry.site(at.kernel(), [pc], block, thread))
         });
     }
 }
@@ -128,7 +128,7 @@ impl Lifetime {
                     at.describe_at(issued.pc(), how, Space::Cluster, address, (first.end - first.start) as u32);
                 let message =
                     format!("{access} can come after that block has exited: none of its threads waits for the copy");
-                (message, at.launch().geometry.site(at.kernel(), [issued.pc()], block, issued.thread()), None)
+                (message, at.launch().geometry.site(at.kernel(), [issued.pc()], block, issued.thread()))
             });
         }
     }

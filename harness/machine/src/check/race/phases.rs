@@ -69,9 +69,8 @@ impl Mbarriers {
         let Transfer::Mbarrier(MbarrierStep { op, phase_is_complete, expects_late }) = event.transfer else { return };
         let (mbarrier, access) = (self.0.entry((at.owner(event.place), event.span.start)).or_default(), event.access);
         let (warp, lanes, is_wide) = (at.warp(), event.span.lanes, access.strong == Some(Scope::Cluster));
-        let mut race = |message: &str| {
-            report.add(FindingKind::Race, at, event.pc, lanes::first(lanes), || (message.to_owned(), None))
-        };
+        let mut race =
+            |message: &str| report.add(FindingKind::Race, at, event.pc, lanes::first(lanes), || message.to_owned());
         if mbarrier.has_copies && expects_late {
             race(EXPECTS_LATE);
         }

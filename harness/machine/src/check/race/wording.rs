@@ -38,7 +38,7 @@ impl Wording<'_> {
         // A thread that reads ahead of its own copy races with no other thread: the data is just not there yet.
         let reads_ahead = cause == Cause::InFlight && is_own && !event.how.writes();
         let kind = if reads_ahead { FindingKind::Uninitialized } else { FindingKind::Race };
-        report.add(kind, at, event.pc, lane, || {
+        report.add_pair(kind, at, (event.pc, Some(earlier.pc())), lane, || {
             let access = at.describe(event.how, event.space, event.address, event.size);
             let noun = at.noun(how, earlier.pc());
             let article = if noun.starts_with('a') || noun.starts_with("mbarrier") { "an" } else { "a" };

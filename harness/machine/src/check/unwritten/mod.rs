@@ -71,13 +71,7 @@ impl Observer for UnwrittenBytes {
                 if at.launch().settings.checks && !at.is_incomplete() =>
             {
                 report.add(FindingKind::Uninitialized, at, at.pc(), lane, || {
-                    (
-                        format!(
-                            "{} uses bytes that nothing has written",
-                            at.describe(Use::Write, space, address, size)
-                        ),
-                        None,
-                    )
+                    format!("{} uses bytes that nothing has written", at.describe(Use::Write, space, address, size))
                 });
             }
             Event::BeforeOp { running, lanes } => {
@@ -210,7 +204,7 @@ impl Tracker<'_> {
     fn report_use(&self, source: Source, lane: usize, usage: &str, report: &mut Report) {
         let at = self.at;
         let kind = if let Cause::Read { .. } = source.cause { FindingKind::Uninitialized } else { FindingKind::Sync };
-        report.add(kind, at, source.pc, source.lane, || {
+        report.add_pair(kind, at, (source.pc, Some(at.pc())), source.lane, || {
             let origin = match source.cause {
                 Cause::Read { space, address, size } => {
                     format!("{}, which nothing has written", at.describe(Use::Read, space, address, size))
@@ -240,7 +234,7 @@ impl Tracker<'_> {
         if at.launch().settings.checks && !at.is_incomplete() {
             report.add(FindingKind::Uninitialized, at, at.pc(), lane, || {
                 let access = at.describe(how, place.space, at.address_of(place, span, lane), span.size);
-                (format!("{access} updates a value that nothing has written"), None)
+                format!("{access} updates a value that nothing has written")
             });
         }
     }
