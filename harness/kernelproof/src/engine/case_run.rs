@@ -22,7 +22,7 @@ use crate::ledger::{Cause, Entry, Ledger, State};
 use crate::worker::protocol::{Outcome, Stop, TaskOptions};
 
 /// A reference that outlasts a long limit on an example of at most this cost is taken never to end.
-const SMALL_COST: u64 = 5000;
+const MAX_QUICK_REFERENCE_COST: u64 = 5000;
 /// A failure that depends on an earlier call is tried again after at most this many.
 const MAX_RECENT: usize = 16;
 
@@ -61,7 +61,7 @@ pub struct Trial<'e> {
 }
 
 pub enum Verdict {
-    /// The example ran, and has no finding that the case does not waive.
+    /// The example has no finding that the case does not waive. A waived fault may have cut it short.
     Passed,
     Failed,
     /// The example did not run to its end. The state says why.
@@ -247,7 +247,7 @@ impl<'c> CaseRun<'c> {
 
     fn judge_stop(&mut self, trial: Trial, stop: &Stop) -> Result<Verdict> {
         let (abilities, example) = (self.abilities(trial.executor), trial.example);
-        let is_small = cost(example) <= SMALL_COST;
+        let is_small = cost(example) <= MAX_QUICK_REFERENCE_COST;
         let in_example = || anyhow!("{stop}\nin the example {}", vars::describe(&example.recipe.vars));
         let (subject, cause, fallback) = match stop {
             Stop::Unsupported(what) if abilities.is_model => {

@@ -262,14 +262,14 @@ pub fn sanitizer_problem(device: &Device, tool: Tool, compiler: &Compiler) -> Op
     start_problem(device.spec(Environment::Sanitizer(tool), &[]), compiler)
 }
 
-/// Why a kind of worker does not start. Each is tried once in a process.
+/// Why a kind of worker does not start. The answer stands for the whole run, so a failure is tried a second time.
 fn start_problem(spec: Spec, compiler: &Compiler) -> Option<String> {
     static KNOWN: LazyLock<Mutex<HashMap<Spec, Option<String>>>> = LazyLock::new(Mutex::default);
     let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
     let earlier = known().get(&spec).cloned();
     earlier.unwrap_or_else(|| {
-        let problem =
-            Session::new(spec.clone(), None, compiler.clone()).device(0).err().map(|error| format!("{error:#}"));
+        let start = || Session::new(spec.clone(), None, compiler.clone()).device(0).map(drop);
+        let problem = start().or_else(|_| start()).err().map(|error| format!("{error:#}"));
         known().insert(spec, problem.clone());
         problem
     })

@@ -17,6 +17,7 @@ pub enum Cause {
 
     /// The case has no reference, or no snapshots.
     NothingToCompare,
+    /// The tool is missing, does not start, or is known to misread the kernel.
     NoSanitizer,
     /// The virtual GPU cannot run a launcher that a real GPU did run.
     NotOnVirtualGpu,

@@ -29,7 +29,7 @@ const BUILD_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 pub struct Worker {
     process: Process,
-    /// That of the socket.
+    /// The abstract address of `listener`.
     name: String,
     listener: UnixListener,
     socket: Option<BufReader<UnixStream>>,
@@ -179,7 +179,7 @@ impl Worker {
         }
     }
 
-    /// That may be so before [`Worker::connect`] has accepted it.
+    /// Whether the process has connected, even if [`Worker::connect`] has not accepted it yet.
     fn has_connected(&self) -> bool {
         self.socket.is_some() || is_readable(&self.listener, Timespec::default())
     }

@@ -305,6 +305,21 @@ fn a_check_that_never_runs_or_cannot_reject_is_an_error() {
 }
 
 #[test]
+fn a_check_is_given_garbage_even_if_every_example_is_large_or_slow() {
+    let source = "__global__ void k(int* y, int steps) { for (int i = 0; i < steps; ++i) atomicExch(y, 0); }
+        __global__ void nothing(int* y) {} __global__ void is_zero(int* y) { if (*y) __trap(); }";
+    for (length, steps) in [(600_000, 1), (1, 4_000_000)] {
+        let run = |check| {
+            let case = format!("source: k.cu\nargs: {{y: {{dtype: i32, shape: [{length}], role: inout}}}}");
+            let case = format!("{case}\nlaunch: k<<<1, 1>>>(y, {steps})\ncheck: {check}<<<1, 1>>>(y)");
+            Project::new(&[("k.cu", source), ("k.yaml", &case)]).run("--examples 1")
+        };
+        run("nothing").exits(2).says("the check accepts outputs that are garbage");
+        assert!(!run("is_zero").exits(0).text.contains("whether the check can fail"));
+    }
+}
+
+#[test]
 fn a_reference_may_be_in_another_file_and_a_mismatch_names_its_pattern() {
     let kernel = "template <class T> __global__ void copy(const T* x, T* y) {
         int i = threadIdx.y * 3 + threadIdx.x;

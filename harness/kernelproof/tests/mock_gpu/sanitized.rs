@@ -7,7 +7,7 @@ use kernelproof::{Call, Result};
 use serde_json::json;
 
 use crate::native::copies;
-use crate::sanitizer::TROUBLE;
+use crate::sanitizer::{SCRIPT, TROUBLE};
 use crate::{kernel, launch, launched_by, project};
 
 crate::tests! {
@@ -18,6 +18,7 @@ crate::tests! {
     memory_of_an_earlier_example_is_out_of_bounds,
     moving_a_list_touches_no_byte_beside_its_members,
     a_tool_that_is_missing_or_refuses_the_device_is_no_pass,
+    a_tool_that_fails_to_start_once_is_still_used,
     a_tool_that_falls_silent_or_dies_is_no_pass,
     a_tool_that_ran_every_example_must_still_be_looking_after_them,
     a_tool_that_dies_after_some_examples_leaves_its_check_incomplete,
@@ -109,6 +110,14 @@ fn a_tool_that_is_missing_or_refuses_the_device_is_no_pass() {
         project.run(&format!("{RUN} --sanitizer require")).exits(2).says("memcheck is required").says(cause);
         project.set("KERNELPROOF_COMPUTE_SANITIZER", "absent");
     }
+}
+
+fn a_tool_that_fails_to_start_once_is_still_used() {
+    let project = project("", SIZES);
+    let fails_once = "#!/bin/sh\n[ \"$2\" = memcheck ] && mkdir \"$0.failed\" && exit 1\n";
+    project.write("tool", &format!("{fails_once}{SCRIPT}"));
+    project.run(&format!("{RUN} --sanitizer require")).exits(0);
+    assert!(project.path().join("tool.failed").exists());
 }
 
 fn a_tool_that_falls_silent_or_dies_is_no_pass() {

@@ -1,15 +1,15 @@
 //! Makes sure that a case's own `check` is worth its entry in the ledger: that it ran, and that it can reject.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::promises;
 use crate::base::check::Check;
 use crate::base::files::shown;
 use crate::base::finding::Kind;
 use crate::engine::case_run::CaseRun;
-use crate::executor::{PRIMARY, Request};
-use crate::ledger::Entry;
-use crate::worker::protocol::TaskOptions;
+use crate::executor::PRIMARY;
+use crate::ledger::{Cause, Entry};
+use crate::worker::protocol::{Stop, TaskOptions};
 
 /// In every dtype these bytes make zero, then -1 or NaN, a large positive number and a large negative one.
 const GARBAGE: [u8; 4] = [0x00, 0xff, 0x7b, 0xeb];
@@ -24,27 +24,44 @@ pub fn run(run: &mut CaseRun) -> Result<()> {
     let entries = || run.ledger.entries().iter().filter(|entry| entry.check == Check::Predicate);
     let was_left_out = entries().any(|entry| !entry.subject.is_empty()) && !entries().any(Entry::is_done);
     ensure!(!was_left_out, "{path}: the `if` or `for` of the check left it out of every example");
-    ensure!(
-        !accepts_garbage(run)?,
-        "{path}: the check accepts outputs that are garbage, so it checks nothing; a function that computes the outputs is a `reference`"
-    );
+    match rejects_garbage(run)? {
+        Some(true) => {}
+        Some(false) => bail!(
+            "{path}: the check accepts outputs that are garbage, so it checks nothing; a function that computes the outputs is a `reference`"
+        ),
+        None => {
+            let state = Cause::NoSuitableExample.because("no example could give it garbage to reject");
+            run.ledger.record(Entry::new(Check::Predicate, "whether the check can fail", state));
+        }
+    }
     Ok(())
 }
 
-/// Whether the check was given garbage in place of the outputs, and passed it every time.
-fn accepts_garbage(run: &mut CaseRun) -> Result<bool> {
-    let mut has_accepted = false;
-    for recipe in promises::of_every_size(&run.reusable, MAX_EXAMPLES) {
+/// Whether the check ever rejects garbage in place of the outputs. `None` if it could not be given any.
+fn rejects_garbage(run: &mut CaseRun) -> Result<Option<bool>> {
+    let (mut recipes, mut rejects) = (promises::of_every_size(&run.reusable, MAX_EXAMPLES), None);
+    if recipes.is_empty() {
+        recipes.extend(promises::cheapest(&run.reusable).into_iter().take(1));
+    }
+    for recipe in recipes {
         let example = run.example(&recipe)?;
         for byte in GARBAGE {
             let options = TaskOptions { garbage_outputs: Some(byte), ..TaskOptions::default() };
-            let outcome = run.execute(PRIMARY, &Request::new(&example, options))?;
-            // A check that crashes or hangs on garbage has not passed it either.
-            if outcome.stop.is_some() || outcome.findings.iter().any(|finding| finding.kind == Kind::Mismatch) {
-                return Ok(false);
+            let request = run.request(run.trial(&example, options));
+            let mut outcome = run.execute(PRIMARY, &request)?;
+            // A worker that is lost only once was not lost to the garbage.
+            if let Some(Stop::Lost(_)) = outcome.stop {
+                outcome = run.execute(PRIMARY, &request)?;
             }
-            has_accepted |= outcome.checks.contains(&Check::Predicate);
+            match outcome.stop {
+                // The launcher did not come as far as the check.
+                Some(Stop::OutOfTime { .. } | Stop::TooLarge | Stop::Unsupported(_)) => break,
+                // A check that crashes or hangs on garbage has not passed it either.
+                Some(_) => return Ok(Some(true)),
+                None if outcome.findings.iter().any(|finding| finding.kind == Kind::Mismatch) => return Ok(Some(true)),
+                None => rejects = rejects.or(outcome.checks.contains(&Check::Predicate).then_some(false)),
+            }
         }
     }
-    Ok(has_accepted)
+    Ok(rejects)
 }

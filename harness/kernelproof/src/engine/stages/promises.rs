@@ -15,8 +15,8 @@ use crate::worker::protocol::{Outcome, TaskOptions};
 /// Of one example's tensors, at most this many are misplaced in turn, and of its allocations this many fail.
 const MAX_MISPLACED: usize = 32;
 const MAX_FAILED_ALLOCATIONS: u64 = 256;
-/// Late inputs are poisoned, copied and read back whole, which a huge example has no time for.
-const MAX_LATE_COST: u64 = 1 << 19;
+/// Late inputs and garbage outputs are written and read back whole, which a huge example has no time for.
+const MAX_REPEATED_COST: u64 = 1 << 19;
 
 /// The examples that are worth running many more times.
 pub fn cheapest(examples: &[Example]) -> Vec<Recipe> {
@@ -25,9 +25,10 @@ pub fn cheapest(examples: &[Example]) -> Vec<Recipe> {
     usable().filter(|example| cost(example) <= max_cost).map(plain).collect()
 }
 
-/// At most `count` examples, evenly spaced from the cheapest to the costliest whose inputs can be made late.
+/// At most `count` examples, evenly spaced from the cheapest to the costliest. There are none if all are very large.
 pub fn of_every_size(examples: &[Example], count: usize) -> Vec<Recipe> {
-    let is_usable = |example: &&Example| !example.must_refuse && example.size() > 0 && cost(example) <= MAX_LATE_COST;
+    let is_usable =
+        |example: &&Example| !example.must_refuse && example.size() > 0 && cost(example) <= MAX_REPEATED_COST;
     let mut usable = Vec::from_iter(examples.iter().filter(is_usable));
     usable.sort_by_key(|example| cost(example));
     let mut positions = Vec::from_iter((0..count).map(|step| step * usable.len().saturating_sub(1) / (count - 1)));

@@ -23,7 +23,7 @@ use crate::worker::protocol::{Outcome, Stop, TaskOptions};
 
 /// In the `ci` profile: the warp instructions of a model's whole pass. One example may take half.
 const MODEL_INSTRUCTIONS: u64 = 8_000_000;
-/// A pass ends once it has lost this many processes, since each may have cost a time limit.
+/// A pass takes no further example once it has lost this many processes, since each may have cost a time limit.
 const MAX_LOST_PROCESSES: usize = 2;
 
 /// What one executor made of its sample, before that is judged.
@@ -135,7 +135,7 @@ fn run_pass<'e>(
     let mut waiting =
         Vec::from_iter(sample.into_iter().map(|example| Request { limit, ..Request::new(example, options) }));
     let (mut outcomes, mut instructions, mut lost) = (Vec::new(), 0, 0);
-    while !waiting.is_empty() && !is_over.load(Relaxed) && lost < MAX_LOST_PROCESSES {
+    while !waiting.is_empty() && !is_over.load(Relaxed) && lost <= MAX_LOST_PROCESSES {
         let conditions = &waiting[0].example.recipe.conditions;
         let alike = waiting.iter().take_while(|request| request.example.recipe.conditions == *conditions).count();
         let width = if conditions.after.is_empty() { abilities.max_batch } else { 1 };
@@ -149,11 +149,15 @@ fn run_pass<'e>(
                 unfinished.push(request);
                 continue;
             };
-            (instructions, lost) = (instructions + outcome.instructions, lost + usize::from(outcome.ruined));
+            // The few examples on streams come first, and must not spend the budget of the others.
+            let is_charged = request.example.recipe.conditions == Conditions::default();
+            instructions += if is_charged { outcome.instructions } else { 0 };
+            lost += usize::from(outcome.ruined);
             outcomes.push((request, outcome));
         }
+        waiting.retain(|_| instructions < MODEL_INSTRUCTIONS * effort && lost < MAX_LOST_PROCESSES);
+        // These had passed when their process was lost. Without them, a pass that ends here might have checked nothing.
         waiting.splice(..0, unfinished);
-        waiting.retain(|_| instructions < MODEL_INSTRUCTIONS * effort);
     }
     Ok(Pass { outcomes, seconds: started.elapsed().as_secs_f64() })
 }

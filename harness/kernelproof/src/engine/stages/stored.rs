@@ -123,6 +123,9 @@ pub fn run<'c>(run: &mut CaseRun<'c>, Stored { examples, mut departures }: Store
         }
         let state = match &verdict {
             Verdict::Skipped(state) => state.clone(),
+            Verdict::Passed if outcome.stop.is_none() && !outcome.ran_to_its_end() => {
+                Cause::WaivedFinding.because("a waived finding cuts it short")
+            }
             _ => State::Done { examples: 1, elements: example.size() },
         };
         run.ledger.record(Entry::new(Check::Examples, example_subject(&name), state));

@@ -158,6 +158,21 @@ fn a_deadlock_that_the_virtual_gpu_explains_costs_hardware_few_time_limits() {
 }
 
 #[test]
+fn examples_that_are_too_slow_under_a_tool_leave_it_the_quick_ones() {
+    let troubles = vec![(Trouble::Hangs, 1, 5..6), (Trouble::Hangs, 1, 11..12)];
+    let ledger = Script::new(Machine::Gpu, Kernel::default(), troubles).run(CASE).ledger;
+    assert!(ledger.is_done(Check::Memcheck, ""), "{ledger:#?}");
+}
+
+#[test]
+fn heavy_examples_on_streams_leave_the_virtual_pass_its_budget() {
+    let kernel = Kernel { work: Some(|n| if n > 2 { 3_000_000 } else { 1 }), ..Kernel::default() };
+    let script = Script::new(Machine::Gpu, kernel, Vec::new());
+    assert_eq!(script.run(CASE).status, Status::Passed);
+    assert!(script.log.lock().unwrap().plain_on_model >= 3);
+}
+
+#[test]
 fn racecheck_is_overruled_only_on_a_cluster_kernel_that_the_virtual_gpu_ran() {
     for (line, has_stand_in, status) in
         [(1, false, Status::Passed), (2, false, Status::Failed), (1, true, Status::Failed)]

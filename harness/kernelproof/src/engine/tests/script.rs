@@ -79,6 +79,8 @@ pub struct Log {
     pub has_shown_a_finding: bool,
     /// The microseconds that each executor has waited for examples that did not end.
     pub waited: [u64; 6],
+    /// The examples that the virtual pass has run under no special conditions.
+    pub plain_on_model: usize,
     steps: [usize; 6],
 }
 
@@ -233,6 +235,8 @@ impl Executor for Scripted<'_> {
         for request in batch {
             let (step, mut outcome) = (log.steps[self.id], self.outcome(request));
             log.steps[self.id] += 1;
+            let is_plain = request.example.recipe.conditions == Default::default();
+            log.plain_on_model += usize::from(is_plain && request.options.follow_stale_reads);
             if matches!(outcome.stop, Some(Stop::OutOfTime { .. })) {
                 log.waited[self.id] += request.limit.unwrap_or(USUAL_LIMIT);
             }
