@@ -12,6 +12,7 @@ use crate::base::device::DeviceInfo;
 use crate::base::text::{count, join};
 use crate::compile::{Compiler, note_driver};
 use crate::pool::{Session, Spec};
+use crate::preload;
 use crate::worker::gpus;
 use crate::worker::protocol::Environment;
 
@@ -63,6 +64,10 @@ pub enum Device {
 /// pass without the hardware that it was meant for.
 fn real_gpus() -> Result<Vec<Device>> {
     static GPUS: LazyLock<Result<Vec<DeviceInfo>, String>> = LazyLock::new(gpus);
+    ensure!(
+        !preload::is_in_this_process(),
+        "cases cannot run inside `kernelproof exec`, since they bring their own devices"
+    );
     let all = GPUS.as_ref().map_err(|problem| anyhow!("{problem}; `--device virtual` runs without the driver"))?;
     all.iter().for_each(|gpu| note_driver(gpu.driver_version));
     let peer = |ordinal: usize| (all.len() > 1).then(|| &all[(ordinal + 1) % all.len()]);

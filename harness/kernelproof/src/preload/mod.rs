@@ -56,6 +56,12 @@ pub fn set(command: &mut Command, program: &Path, socket: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Whether this process is itself part of a command that `exec` runs, so that the GPUs which it sees are virtual.
+pub fn is_in_this_process() -> bool {
+    let preloaded = env::var_os("LD_PRELOAD").unwrap_or_default();
+    env::var_os(toolkit::PROGRAM_VARIABLE).is_some_and(|program| env::split_paths(&preloaded).any(|it| it == program))
+}
+
 pub fn glue_folder() -> Result<PathBuf> {
     unpack(&python_files(&GLUE))
 }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::common::{Project, Ran, finish};
+use crate::common::{Project, Ran, SAXPY_CU, SAXPY_YAML, finish};
 
 const PROGRAM: &str = r#"#include <cstdio>
 #include <string>
@@ -139,6 +139,26 @@ fn a_waiver_covers_only_its_finding_and_is_reported_once_it_is_stale() {
         .says("the waiver of the launch finding at program.cu:18 matched nothing");
     exec(&project, "--known fault.yaml", "run overrun").exits(0).says("finding at program.cu:17: it is waived");
     exec(&project, "--known bad.yaml", "run clean").exits(2).says("bad.yaml:2:30: expected a file and a line");
+}
+
+#[test]
+fn a_waiver_of_one_use_of_an_unwritten_value_does_not_hide_another() {
+    let source = "__global__ void k(int* x) {\n int unwritten = x[9];\n if (unwritten == 3) __nanosleep(1);
+        if (unwritten < -1) __trap();\n}\nint main() { int* x; cudaMalloc(&x, 40); k<<<1, 1>>>(x); cudaDeviceSynchronize(); }";
+    let waiver = |line| format!("  - {{kind: uninitialized, location: 'k.cu:{line}', reason: harmless}}\n");
+    let (one, both) = (format!("waive:\n{}", waiver(3)), format!("waive:\n{}{}", waiver(3), waiver(4)));
+    let project = project(&[("k.cu", source), ("one.yaml", &one), ("both.yaml", &both)]);
+    let unwaived = exec(&project, "", "nvcc k.cu && ./a.out").exits(1);
+    assert_eq!(unwaived.result()["findings"].as_array().unwrap().len(), 1);
+    assert_eq!(exec(&project, "--known one.yaml", "./a.out").exits(1).finding()["other_location"], "k.cu:4");
+    exec(&project, "--known both.yaml", "./a.out").exits(0);
+}
+
+#[test]
+fn cases_refuse_to_take_its_devices_for_real_ones() {
+    let project = project(&[("saxpy.cu", SAXPY_CU), ("saxpy.yaml", SAXPY_YAML)]);
+    exec(&project, "", &format!("'{}' run", project.program.display()))
+        .says("cases cannot run inside `kernelproof exec`");
 }
 
 #[test]

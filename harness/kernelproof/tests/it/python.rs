@@ -282,6 +282,19 @@ fn a_library_with_no_bytecode_is_compiled_once_for_each_version() {
 }
 
 #[test]
+fn damaged_bytecode_is_named_and_removed() {
+    let library = "import os, sys\nif os.environ['DAMAGE']: os.truncate(__spec__.cached, 20)";
+    let (packages, mut project) =
+        (Project::new(&[("numpy/__init__.py", library)]), stand_in_project("copy", "none", ""));
+    packages.write("damaged-1.dist-info/METADATA", "");
+    project.write("mover.py", &format!("import numpy\n{STAND_IN}"));
+    project.set("PYTHONPATH", packages.path()).set("PYTHONDONTWRITEBYTECODE", "1").set("PYTHONPYCACHEPREFIX", "");
+    project.set("DAMAGE", "1").run("--examples 1").exits(0);
+    project.set("DAMAGE", "").run("--examples 1").exits(2).says("was damaged, and has been removed");
+    project.run("--examples 1").exits(0);
+}
+
+#[test]
 fn a_library_that_cannot_be_imported_ahead_is_imported_by_each_worker() {
     let run = |opening, on_import, bug| with_slow_library(opening, on_import, bug, Path::new("python3"));
     run("import os\nos.environ['MODE'] = '1'\nimport numpy", "os.environ['MODE']", "none").0.exits(0);
@@ -344,4 +357,8 @@ reference: {python: 'rope.py:rotate(position, 0.7)'}";
     let project = with_packages(&[("stand_in.py", STAND_IN), ("rope.py", code), ("rope.yaml", case)]);
     project.run("--examples 10 --set speed=0.7").exits(0);
     project.run("--examples 10 --set speed=0.7002").exits(1).says("mismatch");
+    // Of the two narrow types that could explain an error, the advice names the one that allows less.
+    project.write("rope.py", &code.replace("np.float32(speed)),", "np.float32(speed)).astype('f2').astype('f4'),"));
+    project.write("rope.yaml", &case.replace("0..8192", "1..9"));
+    project.run("--examples 10 --set speed=0.7").exits(1).says("f16 or tf32").says("{compute: f16}");
 }

@@ -30,7 +30,7 @@ use crate::base::text::join;
 use crate::compile::{Layout, Nvcc, WRAPPED_LINK, hash, write_if_different};
 
 /// These tell the scripts which kernelproof is running the command, and the architectures of its devices.
-const PROGRAM_VARIABLE: &str = "KERNELPROOF_EXEC_PROGRAM";
+pub(super) const PROGRAM_VARIABLE: &str = "KERNELPROOF_EXEC_PROGRAM";
 const ARCHS_VARIABLE: &str = "KERNELPROOF_EXEC_ARCHS";
 
 const HOST_COMPILERS: [&str; 6] = ["cc", "c++", "gcc", "g++", "clang", "clang++"];

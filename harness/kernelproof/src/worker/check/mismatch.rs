@@ -51,13 +51,13 @@ fn remedy(oracle: &Oracle, wrong: &[&Probe]) -> Option<String> {
     let is_plausible = |dtype: &DType| {
         dtype.epsilon() <= arithmetic.operand_epsilon && worst.error() <= 4.0 * dtype.epsilon() * worst.output_scale()
     };
-    let narrow = [DType::F16, DType::BF16]
-        .into_iter()
-        .rev()
-        .find(is_plausible)
-        .filter(|_| has_default && !tensor.dtype.is_code())?;
+    // bf16 allows eight times as much, so with no PTX to show it, it is tried first only where a tensor has it.
+    let has_bf16 = !arithmetic.is_assumed || oracle.example.tensors.iter().any(|tensor| tensor.dtype == DType::BF16);
+    let candidates = if has_bf16 { [DType::BF16, DType::F16] } else { [DType::F16, DType::BF16] };
+    let narrow = candidates.into_iter().find(is_plausible).filter(|_| has_default && !tensor.dtype.is_code())?;
+    let also = if narrow == DType::F16 && tensor.dtype == DType::F32 { " or tf32" } else { "" };
     Some(format!(
-        "arithmetic in {narrow} makes errors of this size; if that is meant, set `tolerance: {{compute: {narrow}}}`"
+        "arithmetic in {narrow}{also} makes errors of this size; if that is meant, set `tolerance: {{compute: {narrow}}}`"
     ))
 }
 

@@ -30,8 +30,8 @@ pub fn leading_imports(launch: &Launcher) -> Vec<String> {
 
 /// What `serve.py` does before its first request.
 fn plan(imports: &[String], is_virtual: bool) -> Result<Json> {
-    let (glue, bytecode) = (is_virtual.then(launcher::glue).transpose()?, cache_folder().join("bytecode"));
-    Ok(json!({"script": IMPORT_AHEAD, "imports": imports, "bytecode": bytecode.to_string_lossy(), "glue": glue}))
+    let (glue, cache) = (is_virtual.then(launcher::glue).transpose()?, cache_folder().join("bytecode"));
+    Ok(json!({"script": IMPORT_AHEAD, "imports": imports, "cache": cache.to_string_lossy(), "glue": glue}))
 }
 
 /// Starts the worker's interpreter, and waits for its imports. What goes wrong is reported for the first example.

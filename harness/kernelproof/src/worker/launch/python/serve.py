@@ -556,7 +556,7 @@ def function_of(script: str, name: str) -> Any:
 def import_ahead(plan: Spec) -> None:
     try:
         adapt_libraries(plan["glue"])
-        function_of(plan["script"], "import_libraries")(plan["imports"], plan["bytecode"])
+        function_of(plan["script"], "import_libraries")(plan["imports"], plan["cache"])
     except BaseException as error:  # noqa: BLE001
         FILES.failed_import = error
 
