@@ -90,8 +90,18 @@ impl<'c> Revisions<'c> {
         }
         let mut outcome = self.run_both(&old, example, false)?;
         let differences = Vec::from_iter(outcome.findings.extract_if(.., |finding| finding.kind == Kind::Mismatch));
-        let is_new_kernels = !outcome.findings.is_empty() || matches!(outcome.stop, Some(Stop::OutOfTime { .. }));
         let trial = self.new.trial(example, TaskOptions::default());
+        // Only the new case's own checks can tell whether its launcher has handled a call that the driver refused.
+        let is_refusal = |finding: &mut Finding| {
+            matches!(finding.kind, Kind::Launch | Kind::NoImage)
+                && outcome.compared.is_some()
+                && !outcome.has_undefined_call
+        };
+        if outcome.findings.extract_if(.., is_refusal).count() > 0 && matches!(self.new.run(trial)?.0, Verdict::Failed)
+        {
+            return Ok(Agreement::NewFails);
+        }
+        let is_new_kernels = !outcome.findings.is_empty() || matches!(outcome.stop, Some(Stop::OutOfTime { .. }));
         if is_new_kernels && matches!(self.new.judge(trial, &outcome)?, Verdict::Failed) {
             return Ok(Agreement::NewFails);
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Concern, Review, aim};
 use crate::base::device::DeviceInfo;
 use crate::base::dtype::DType;
-use crate::case::{Arg, Case, Launcher, Layouts, Tolerance};
+use crate::case::{Arg, Case, Launcher, Layouts, Role, Tolerance};
 use crate::example::vars::{self, Legal};
 use crate::example::{Domain, Example, Tensor, ValueKind, mix};
 use crate::expr::{Formula, Value, Vars};
@@ -109,8 +109,19 @@ fn compare_example(old: &Case, new: &Case, device: &DeviceInfo, vars: Vars, chan
         }
     };
     for before in before.tensors.iter().filter(|tensor| tensor.member.is_none_or(|member| member < 8)) {
-        let Some(after) = after.tensor(&before.name).filter(|after| after.dtype == before.dtype) else { continue };
-        let name = &old.args[before.arg].name;
+        let (name, after) = (&old.args[before.arg].name, after.tensor(&before.name));
+        // A derived variable or a shape can rule out inputs, although every value of the variables is still legal.
+        let is_kept = after.is_some_and(|after| after.dtype == before.dtype && after.len >= before.len);
+        if !is_kept && before.role != Role::Scratch && new.args.iter().any(|arg| arg.name == *name) {
+            let describe = |tensor: &Tensor| format!("{} {:?}", tensor.dtype, tensor.shape);
+            let (from, to) = (describe(before), after.map_or("absent".into(), describe));
+            note(
+                Concern::Narrowed,
+                &format!("{name} shape"),
+                format!("`{name}` went from {from} to {to}, as in {}", at()),
+            );
+        }
+        let Some(after) = after.filter(|after| after.dtype == before.dtype) else { continue };
         let mut change = |concern, what: &str, from: String, to: String| {
             note(concern, &format!("{name} {what}"), format!("the {what} of `{name}` went from {from} to {to}"));
         };

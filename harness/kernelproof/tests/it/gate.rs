@@ -273,6 +273,26 @@ fn a_changed_interface_is_not_called_agreement() {
 }
 
 #[test]
+fn a_case_that_a_derived_variable_narrows_is_stopped() {
+    let project = release(scale());
+    let narrowed = SCALE_YAML.replace(", n]", ", m]").replace("rows, n)", "rows, m)").replace("* n,", "* m,");
+    project.write("cases/scale.yaml", &narrowed.replace("2000}", "2000, m: 'min(n, 100)'}"));
+    assert_eq!(stops(&gate(&project, "").exits(1).says("`x` went from f32 [")), ["narrowed"]);
+}
+
+#[test]
+fn a_refused_call_stops_it_only_if_the_launcher_does_not_handle_that() {
+    let source = "__global__ void k(int* y) { *y = 1; } __global__ void plain(int* y) { *y = 1; }
+        int launch(int* y, int n) { k<<<1, 1>>>(y), k<<<0, 1>>>(y), cudaGetLastError(); return 0; }";
+    let case = "source: k.cu\nvars: {n: 1..=9}\nargs: {y: {dtype: i32, shape: [1], role: out}}
+launch: {cpp: 'launch(y, n)'}\nreference: plain<<<1, 1>>>(y)";
+    let project = release(Project::new(&[("k.cu", source), ("k.yaml", case)]));
+    assert!(comparison(&gate(&project, "").exits(0))["same"].as_u64() > Some(0));
+    edit(&project, "k.cu", "k<<<1, 1>>>", "k<<<n != 7, 1>>>");
+    assert_eq!(stops(&gate(&project, "").exits(1)), ["failed"]);
+}
+
+#[test]
 fn what_cannot_be_gated_is_an_error() {
     let project = scale();
     gate(&project, "").exits(2).says("the gate needs a git repository");

@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 
+use crate::base::finding::Finding;
 use crate::base::text::join;
 use crate::case::{Calling, Launcher, Role};
 use crate::compile::Arithmetic;
@@ -95,7 +96,11 @@ impl<'a> Oracle<'a> {
         let launched = launch::start(launcher, steps, &staged, program, registry);
         let settled = staged.settle(launcher, launched.as_ref().map_or("it", |launched| &launched.what));
         self.instructions.set(self.instructions.get() + settled.instructions);
-        let failure = match (settled.stop, settled.findings.into_iter().next(), launched?.returned) {
+        // A launcher may handle a refused call, and its own example has shown whether it does.
+        let is_handled =
+            |finding: &Finding| self.example.case.reference.is_none() && settled.refusals.contains(finding);
+        let finding = settled.findings.iter().find(|finding| !is_handled(finding)).cloned();
+        let failure = match (settled.stop, finding, launched?.returned) {
             (Some(Stop::OutOfTime { .. }), ..) => return Err(Stop::ReferenceOutOfTime),
             (Some(stop), ..) => return Err(stop),
             (_, Some(finding), _) | (_, _, Returned::Failed(finding)) => {
