@@ -300,6 +300,12 @@ impl Case {
         self.waivers.iter().any(|waiver| waiver.covers(finding))
     }
 
+    /// Whether a finding of this kind might be waived, and so must not stand for any other. That is all that can be told
+    /// before its lines have the names that the user knows them by.
+    pub fn may_waive(&self, kind: Kind) -> bool {
+        self.waivers.iter().any(|waiver| waiver.kind == kind)
+    }
+
     /// Keeps one of the faults that an example shows at one place. Those that a waiver tells apart both stay, or a waived
     /// one would hide the other.
     pub fn merge_repeats(&self, findings: &mut Vec<Finding>) {

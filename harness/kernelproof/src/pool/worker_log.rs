@@ -79,9 +79,10 @@ pub fn of_silence(silence: Silence, output: &str, case: Option<&Case>) -> Outcom
 pub fn add_output(outcome: &mut Outcome, output: &str, environment: &Environment, case: Option<&Case>) {
     let phases = Phases::of(output);
     if matches!(environment, Environment::Sanitizer(_)) {
-        add_reports(outcome, &phases, environment.sees_values());
+        let may_be_waived = |finding: &Finding| case.is_some_and(|case| case.may_waive(finding.kind));
+        add_reports(outcome, &phases, environment.sees_values(), may_be_waived);
         // An example that fails anyway cannot pass for want of a report.
-        let would_pass = outcome.findings.iter().all(|finding| case.is_some_and(|case| case.waives(finding)));
+        let would_pass = outcome.findings.iter().all(may_be_waived);
         if let Some(trouble) = sanitizer::trouble(output).filter(|_| would_pass) {
             *outcome = Outcome::ruined_by(Stop::Lost(format!("{environment} may have stopped checking: {trouble}")));
         }
@@ -98,17 +99,37 @@ pub fn add_output(outcome: &mut Outcome, output: &str, environment: &Environment
 }
 
 /// Puts what the sanitizer said in the place of what the worker saw.
-fn add_reports(outcome: &mut Outcome, phases: &Phases, ends_kernels: bool) {
+fn add_reports(outcome: &mut Outcome, phases: &Phases, ends_kernels: bool, may_be_waived: impl Fn(&Finding) -> bool) {
     let (found, own) = (sanitizer::parse(&phases.launcher), support_unit().path);
     let is_ours = |finding: &Finding| finding.site.stack.iter().any(|at| own == Path::new(&at.file));
     if let Some(finding) = found.first().filter(|_| found.iter().all(is_ours)) {
         outcome.stop = Some(Stop::Error(format!("in the harness's own kernels: {}", finding.message)));
     } else if !found.is_empty() {
         // Memcheck ends a kernel that it objects to, so whatever else was seen is an effect, and no other check was done.
-        (outcome.findings, outcome.stop) = (found, None);
+        // Another tool's finding stands for the rest only if it fails the example, and no waived one for a lost worker.
+        let fails = !found.iter().all(may_be_waived);
+        outcome.stop.take_if(|stop| fails || ends_kernels && !matches!(stop, Stop::Lost(_)));
+        outcome.findings.retain(|_| !fails && !ends_kernels);
+        outcome.findings.splice(..0, found);
         outcome.checks.retain(|_| !ends_kernels);
         outcome.race_reports = sanitizer::race_reports(&phases.launcher);
     } else if let Some(finding) = sanitizer::parse(&phases.reference).first() {
         (outcome.findings, outcome.stop) = (Vec::new(), Some(Stop::ReferenceFailed(finding.message.clone())));
     }
+}
+
+#[test]
+fn a_waived_report_hides_neither_a_lost_worker_nor_a_crash() {
+    let report = "========= Error: Race reported between Write access at f()+0xb0 in /k/a.cu:3\n";
+    let after = |mut outcome: Outcome, is_waived| {
+        add_reports(&mut outcome, &Phases::of(report), false, |_| is_waived);
+        (Vec::from_iter(outcome.findings.iter().map(|finding| finding.kind)), outcome.stop.is_some())
+    };
+    let lost = || Outcome::ruined_by(Stop::Lost("killed".into()));
+    let crashed = || Outcome { findings: vec![Finding::new(Kind::Crash, "aborted")], ..Outcome::default() };
+    assert_eq!([after(lost(), true), after(lost(), false)], [(vec![Kind::Race], true), (vec![Kind::Race], false)]);
+    assert_eq!(
+        [after(crashed(), true).0, after(crashed(), false).0],
+        [vec![Kind::Race, Kind::Crash], vec![Kind::Race]]
+    );
 }

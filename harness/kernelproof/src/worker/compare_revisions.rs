@@ -103,7 +103,7 @@ fn compare(old: Side, new: Side, original: &Example, outcome: &mut Outcome) -> R
                 bits.map(|bits| tensor.dtype.shortest(tensor.dtype.decode(bits[0])))
             });
             let message = format!("{} is {}, but the old kernel has {}", tensor.element_name(index), got?, want?);
-            let stored_at = output.address + tensor.dtype.offset(tensor.position(index));
+            let stored_at = output.address_of(tensor, index);
             outcome.findings.push(Finding {
                 details: vec![
                     check::extent(tensor, &indices, false),

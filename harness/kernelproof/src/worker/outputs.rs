@@ -12,6 +12,9 @@ use crate::base::finding::{Finding, Kind};
 use crate::case::{Launcher, Role};
 use crate::ledger::{Cause, Entry};
 
+/// Of the elements that differ between two runs, the lines of this many are looked up.
+const MAX_DIFFERING: usize = 1 << 15;
+
 impl<'a> ExampleRun<'a, '_> {
     pub fn check_outputs(&mut self, mut outputs: Vec<Written<'a>>) -> Result<(), Stop> {
         let (setup, example, options) = (self.setup, self.example, self.setup.task.options);
@@ -37,12 +40,17 @@ impl<'a> ExampleRun<'a, '_> {
 
     pub fn check_partial_outputs(&mut self, outputs: &[Written]) -> Result<(), Stop> {
         let has_kernel = self.example.case.reference.as_ref().is_some_and(|reference| !reference.is_on_host());
-        if has_kernel && self.outcome.findings.is_empty() && self.setup.task.options.compare_in_part {
+        if has_kernel && !self.has_failed(|_| true) && self.setup.task.options.compare_in_part {
             let (comparisons, instructions) = check::compare_in_part(self.setup, self.example, outputs)?;
             self.outcome.instructions += instructions;
             comparisons.into_iter().for_each(|comparison| self.add_comparison(comparison));
         }
         Ok(())
+    }
+
+    /// Whether the example has a finding of some such kind that no waiver can cover, so that more of them add nothing.
+    fn has_failed(&self, is_such: impl Fn(Kind) -> bool) -> bool {
+        self.outcome.findings.iter().any(|finding| is_such(finding.kind) && !self.example.case.may_waive(finding.kind))
     }
 
     /// Whether an oracle can give the whole of every output. A reference on the host cannot, for a huge example.
@@ -170,7 +178,7 @@ impl<'a> ExampleRun<'a, '_> {
                     pairs.push((Written { data, _buffer: None, ..*output }, expected));
                 }
             }
-            if !pairs.is_empty() && self.outcome.findings.iter().all(|finding| finding.kind != Kind::Mismatch) {
+            if !pairs.is_empty() && !self.has_failed(|kind| kind == Kind::Mismatch) {
                 self.compare(&oracle, &pairs.iter().map(|(output, expected)| (output, expected)).collect::<Vec<_>>())?;
             }
         }
@@ -226,15 +234,21 @@ impl<'a> ExampleRun<'a, '_> {
                 are_all_compared = false;
                 continue;
             };
-            let Some(byte) = one.iter().zip(other).position(|(a, b)| a != b) else { continue };
-            let tensor = &self.example.tensors[first.tensor];
-            let (dtype, index) = (tensor.dtype, byte / tensor.dtype.size());
-            let [one, other] = [one, other].map(|bytes| dtype.shortest(dtype.decode(dtype.read(bytes, index))));
-            let message = format!("{} is {one} in one run and {other} in the next", tensor.element_name(index as u64));
-            let address = second.address + dtype.offset(tensor.position(index as u64));
-            let site = self.setup.machine.last_store(address).unwrap_or_default();
-            self.outcome.findings.push(Finding { site, ..Finding::new(Kind::Nondeterministic, message) });
-            break;
+            if one == other || self.has_failed(|kind| kind == Kind::Nondeterministic) {
+                continue;
+            }
+            let (machine, tensor) = (self.setup.machine, &self.example.tensors[first.tensor]);
+            let (dtype, apart) = (tensor.dtype, self.example.case.may_waive(Kind::Nondeterministic));
+            let differs = |index: &usize| dtype.read(one, *index) != dtype.read(other, *index);
+            let differing = Vec::from_iter((0..one.len() / dtype.size()).filter(differs).take(MAX_DIFFERING));
+            let address = |index: &usize| second.address_of(tensor, *index as u64);
+            for index in machine.by_last_store(differing, address, apart).into_iter().map(|group| group[0]) {
+                let [one, other] = [one, other].map(|bytes| dtype.shortest(dtype.decode(dtype.read(bytes, index))));
+                let message =
+                    format!("{} is {one} in one run and {other} in the next", tensor.element_name(index as u64));
+                let site = machine.last_store(address(&index)).unwrap_or_default();
+                self.outcome.findings.push(Finding { site, ..Finding::new(Kind::Nondeterministic, message) });
+            }
         }
         match are_all_compared {
             true => self.outcome.checks.push(Check::Deterministic),

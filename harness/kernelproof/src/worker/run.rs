@@ -113,8 +113,11 @@ impl<'a> ExampleRun<'a, '_> {
         }
         // The launcher has handled whatever calls the driver refused, if it accepted the example and its values are right.
         let is_refusal = |finding: &Finding| finding.kind.prevents_launch() && refusals.contains(finding);
-        if self.outcome.had_whole(Check::Reference) && self.outcome.findings.iter().all(is_refusal) {
-            self.outcome.findings.clear();
+        let is_no_wrong_value = |finding: &Finding| {
+            is_refusal(finding) || finding.kind.is_fault() && self.example.case.may_waive(finding.kind)
+        };
+        if self.outcome.had_whole(Check::Reference) && self.outcome.findings.iter().all(is_no_wrong_value) {
+            self.outcome.findings.retain(|finding| !is_refusal(finding));
         }
         Ok(())
     }
@@ -165,7 +168,9 @@ impl<'a> ExampleRun<'a, '_> {
         (self.outcome.launcher_instructions, self.outcome.allocations) = (settled.instructions, settled.allocations);
         let is_undefined = |finding: &Finding| finding.kind == Kind::Launch && !settled.refusals.contains(finding);
         self.outcome.has_undefined_call |= machine.is_virtual() && settled.findings.iter().any(is_undefined);
-        let first_kind = settled.findings.iter().map(|finding| finding.kind).min();
+        // A finding says more than the launcher's own failure. A waived one explains that only if it was a refused call.
+        let explains = |finding: &&Finding| settled.refusals.contains(finding) || !case.may_waive(finding.kind);
+        let first_kind = settled.findings.iter().filter(explains).map(|finding| finding.kind).min();
         settled.findings.drain(..).for_each(|finding| self.found(finding));
         settled.stop.take().map_or(Ok(()), Err)?;
 

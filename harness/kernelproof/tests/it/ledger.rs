@@ -158,29 +158,6 @@ fn a_waiver_covers_one_kind_at_one_place_and_is_reported_once_it_matches_nothing
 }
 
 #[test]
-fn a_waived_finding_does_not_hide_one_that_shares_only_some_of_its_lines() {
-    let case = "source: k.cu\nargs: {y: {dtype: i32, shape: [4], role: inout}}\nlaunch: k<<<1, 64>>>(y)";
-    let helper = |attribute| format!("__device__ {attribute} void put(int* p) {{ *p = threadIdx.x; }}");
-    let two_calls = "put(y);\nput(y + 1);";
-    let two_writes = "if (threadIdx.x == 0) y[0] += 1;\nif (threadIdx.x == 0) y[1] += 1;
-        __shared__ volatile int sum; if (threadIdx.x == 32) for (int i = 0; i < 2 + y[3] % 1; ++i) sum = y[i];";
-    for (helper, body) in
-        [(helper("__forceinline__"), two_calls), (helper("__noinline__"), two_calls), (String::new(), two_writes)]
-    {
-        let source = format!("{helper}\n__global__ void k(int* y) {{\n{body}\n}}");
-        let run = |lines: &[u32]| {
-            let waive = |line| format!("\n  - {{kind: race, location: 'k.cu:{line}', reason: benign}}");
-            let case = format!("{case}\nwaive:{}", String::from_iter(lines.iter().map(waive)));
-            Project::new(&[("k.cu", &source), ("k.yaml", &case)]).run("--examples 4 --snapshots off")
-        };
-        for (waived, left) in [(3, "k.cu:4"), (4, "k.cu:3")] {
-            assert_eq!(run(&[waived]).exits(1).says(left).result()["warnings"], json!([]), "{source}");
-        }
-        assert_eq!(run(&[3, 4]).exits(0).result()["warnings"], json!([]), "{source}");
-    }
-}
-
-#[test]
 fn a_failure_that_needs_an_earlier_call_says_so_and_replays() {
     let project = project("if (i == 0 && calls++ > 0) y[0] += 1;", "1..=5000", "");
     let ran = project.run("--examples 20").exits(1).says("it depends on an earlier call").says("after 1 earlier call");

@@ -25,4 +25,5 @@ mod stored;
 mod sweeps;
 mod synchronisation;
 mod tolerance;
+mod waivers;
 mod workers;

@@ -35,10 +35,8 @@ pub fn explain(run: &mut CaseRun, trial: Trial, findings: Vec<Finding>) -> (Vec<
         };
         // A waived finding is seldom the cause of another, so one that the case does not waive comes first.
         let causes = outcome.findings.iter().filter(explains);
-        let Some(mut cause) = causes.min_by_key(|cause| run.case.waives(cause) && cause.kind != symptom.kind).cloned()
-        else {
-            continue;
-        };
+        let rank = |cause: &&Finding| (run.case.waives(cause) && cause.kind != symptom.kind, run.case.waives(cause));
+        let Some(mut cause) = causes.min_by_key(rank).cloned() else { continue };
         match cause.kind == symptom.kind {
             true if !cause.kind.is_fault() => symptom.site = cause.site,
             true => {

@@ -55,8 +55,9 @@ fn rejects_garbage(run: &mut CaseRun) -> Result<Option<bool>> {
             }
             match outcome.stop {
                 // The launcher did not come as far as the check.
-                Some(Stop::OutOfTime { .. } | Stop::TooLarge | Stop::Unsupported(_)) => break,
-                // A check that crashes or hangs on garbage has not passed it either.
+                Some(Stop::TooLarge | Stop::Unsupported(_)) => break,
+                // The launcher has ended this example within this limit before, so it is the check that crashes or hangs
+                // on garbage. That is not to pass it either.
                 Some(_) => return Ok(Some(true)),
                 None if outcome.findings.iter().any(|finding| finding.kind == Kind::Mismatch) => return Ok(Some(true)),
                 None => rejects = rejects.or(outcome.checks.contains(&Check::Predicate).then_some(false)),

@@ -183,7 +183,7 @@ fn judge(run: &mut CaseRun, id: ExecutorId, pass: Pass) -> Result<Option<State>>
             }
             (Some(Stop::TooLarge), _) => Cause::TooLarge.because("the examples do not fit beside the tool"),
             (Some(Stop::OutOfTime { .. } | Stop::ReferenceOutOfTime | Stop::ReferenceNeverEnded), _)
-                if outcome.findings.is_empty() =>
+                if outcome.findings.iter().all(|finding| run.case.waives(finding)) =>
             {
                 Cause::TooSlow.because("the examples take too long under it")
             }

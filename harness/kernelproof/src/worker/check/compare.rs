@@ -6,7 +6,7 @@ use super::rule::Rule;
 use super::{mismatch, truncation};
 use crate::base::check::Check;
 use crate::base::dtype::DType;
-use crate::base::finding::Finding;
+use crate::base::finding::{Finding, Kind};
 use crate::ledger::{Cause, Entry};
 use crate::worker::device::{Data, Machine, Written};
 use crate::worker::protocol::{Signal, Stop};
@@ -66,10 +66,15 @@ pub fn compare(oracle: &Oracle, pairs: &[(&Written, &Expected)]) -> Result<Compa
     for (output, _) in pairs {
         let wrong: Vec<&Probe> =
             probes.iter().filter(|probe| probe.tensor == output.tensor && probe.is_wrong()).collect();
-        // One output of a list speaks for the others.
-        if !wrong.is_empty() && comparison.findings.len() < 3 {
-            let more = unexamined.iter().any(|(tensor, count)| *tensor == output.tensor && *count > 0);
-            comparison.findings.push(mismatch::describe(oracle, output, &wrong, more));
+        // One line speaks for the others, and one output of a list for the others, unless a waiver may name it.
+        let apart = oracle.example.case.may_waive(Kind::Mismatch);
+        let start = oracle.window.parts[output.tensor].0.start;
+        let address = |probe: &&Probe| output.address_of(&oracle.example.tensors[output.tensor], start + probe.index);
+        for wrong in machine.by_last_store(wrong, address, apart) {
+            if apart || comparison.findings.len() < 3 {
+                let more = unexamined.iter().any(|(tensor, count)| *tensor == output.tensor && *count > 0);
+                comparison.findings.push(mismatch::describe(oracle, output, &wrong, more));
+            }
         }
     }
     Ok(comparison)

@@ -29,7 +29,7 @@ pub fn describe(oracle: &Oracle, output: &Written, wrong: &[&Probe], has_unexami
         details.push(format!("{}{}", if partial { "at least " } else { "" }, extent(tensor, &indices, partial)));
     }
     details.extend(remedy(oracle, wrong));
-    let stored_at = output.address + tensor.dtype.offset(tensor.position(start + wrong[0].index));
+    let stored_at = output.address_of(tensor, start + wrong[0].index);
     Finding {
         details,
         site: oracle.setup.machine.last_store(stored_at).unwrap_or_default(),

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::compare::{Comparison, compare};
 use super::oracle::{Expected, Oracle};
+use crate::base::finding::Kind;
 use crate::example::Example;
 use crate::worker::device::Written;
 use crate::worker::launch::Window;
@@ -42,7 +43,8 @@ pub fn compare_in_part(
             let want = Expected::plain(output.tensor, expected.data.run(tensor.dtype, &run)?);
             let Ok(comparison) = compare(&oracle, &[(&got, &want)]) else { continue };
             instructions += oracle.instructions.get();
-            let is_over = !comparison.findings.is_empty() || instructions > MAX_INSTRUCTIONS;
+            let has_failed = !comparison.findings.is_empty() && !example.case.may_waive(Kind::Mismatch);
+            let is_over = has_failed || instructions > MAX_INSTRUCTIONS;
             comparisons.push(comparison);
             if is_over {
                 return Ok((comparisons, instructions));

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::support::Pattern;
 use super::{Buffer, Machine};
 use crate::base::dtype::DType;
+use crate::example::Tensor;
 use crate::worker::protocol::Stop;
 
 /// A tensor's elements in row-major order.
@@ -24,6 +25,13 @@ pub struct Written<'m> {
     pub poison: u64,
     /// This keeps the memory alive, so that the virtual GPU can still say which line stored to it.
     pub _buffer: Option<Buffer<'m>>,
+}
+
+impl Written<'_> {
+    /// The device address of an element of its `tensor`, by its index in row-major order.
+    pub fn address_of(&self, tensor: &Tensor, index: u64) -> u64 {
+        self.address + tensor.dtype.offset(tensor.position(index))
+    }
 }
 
 impl Data<'_> {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use indexmap::IndexMap;
 use kernelproof_vgpu as vgpu;
 
 use super::{Machine, Settled};
@@ -84,6 +85,16 @@ impl Machine {
     /// The line that last stored to `address`.
     pub fn last_store(&self, address: u64) -> Option<Site> {
         self.is_virtual().then(|| vgpu::last_store(address)).flatten().map(site)
+    }
+
+    /// Groups elements by the line that last stored to them, in order of their first. They stay one group unless `apart`.
+    pub fn by_last_store<T>(&self, elements: Vec<T>, address: impl Fn(&T) -> u64, apart: bool) -> Vec<Vec<T>> {
+        let mut groups = IndexMap::<_, Vec<T>>::new();
+        for element in elements {
+            let lines = apart.then(|| self.last_store(address(&element))).flatten().map(|site| site.stack);
+            groups.entry(lines).or_default().push(element);
+        }
+        groups.into_values().collect()
     }
 
     /// The whole elements that kernels have stored in the tensor that starts at `address`.
