@@ -108,11 +108,14 @@ fn compare_example(old: &Case, new: &Case, device: &DeviceInfo, vars: Vars, chan
             return note(Concern::Narrowed, subject, message);
         }
     };
+    // A new variable is at its simplest value here, and another of its values may give the old tensors.
+    let has_new_variable = after.recipe.vars.keys().any(|name| !before.recipe.vars.contains_key(name));
     for before in before.tensors.iter().filter(|tensor| tensor.member.is_none_or(|member| member < 8)) {
         let (name, after) = (&old.args[before.arg].name, after.tensor(&before.name));
         // A derived variable or a shape can rule out inputs, although every value of the variables is still legal.
         let is_kept = after.is_some_and(|after| after.dtype == before.dtype && after.len >= before.len);
-        if !is_kept && before.role != Role::Scratch && new.args.iter().any(|arg| arg.name == *name) {
+        if !is_kept && !has_new_variable && before.role != Role::Scratch && new.args.iter().any(|arg| arg.name == *name)
+        {
             let describe = |tensor: &Tensor| format!("{} {:?}", tensor.dtype, tensor.shape);
             let (from, to) = (describe(before), after.map_or("absent".into(), describe));
             note(

@@ -84,7 +84,8 @@ pub fn add_output(outcome: &mut Outcome, output: &str, environment: &Environment
         // An example that fails anyway cannot pass for want of a report.
         let would_pass = outcome.findings.iter().all(may_be_waived);
         if let Some(trouble) = sanitizer::trouble(output).filter(|_| would_pass) {
-            *outcome = Outcome::ruined_by(Stop::Lost(format!("{environment} may have stopped checking: {trouble}")));
+            let lost = Outcome::ruined_by(Stop::Lost(format!("{environment} may have stopped checking: {trouble}")));
+            *outcome = Outcome { findings: std::mem::take(&mut outcome.findings), ..lost };
         }
     }
     let is_bare_trap = |finding: &&mut Finding| finding.kind == Kind::Trap && !environment.is_virtual();

@@ -12,9 +12,6 @@ use crate::base::finding::{Finding, Kind};
 use crate::case::{Launcher, Role};
 use crate::ledger::{Cause, Entry};
 
-/// Of the elements that differ between two runs, the lines of this many are looked up.
-const MAX_DIFFERING: usize = 1 << 15;
-
 impl<'a> ExampleRun<'a, '_> {
     pub fn check_outputs(&mut self, mut outputs: Vec<Written<'a>>) -> Result<(), Stop> {
         let (setup, example, options) = (self.setup, self.example, self.setup.task.options);
@@ -72,7 +69,9 @@ impl<'a> ExampleRun<'a, '_> {
             return self.run_check(outputs).map(drop);
         }
         // It comes first, so that it sees unspecified elements as the launcher left them.
-        if self.run_check(outputs)? {
+        // A rejection that may be waived ends the example only if its trap has ruined the context.
+        let has_rejected = self.run_check(outputs)?;
+        if has_rejected && (!example.case.may_waive(Kind::Mismatch) || self.setup.machine.synchronize().is_err()) {
             return Ok(());
         }
         let mut unspecified = check::unspecified(example, outputs)?;
@@ -240,9 +239,8 @@ impl<'a> ExampleRun<'a, '_> {
             let (machine, tensor) = (self.setup.machine, &self.example.tensors[first.tensor]);
             let (dtype, apart) = (tensor.dtype, self.example.case.may_waive(Kind::Nondeterministic));
             let differs = |index: &usize| dtype.read(one, *index) != dtype.read(other, *index);
-            let differing = Vec::from_iter((0..one.len() / dtype.size()).filter(differs).take(MAX_DIFFERING));
             let address = |index: &usize| second.address_of(tensor, *index as u64);
-            for index in machine.by_last_store(differing, address, apart).into_iter().map(|group| group[0]) {
+            for index in machine.first_of_each_line((0..one.len() / dtype.size()).filter(differs), address, apart) {
                 let [one, other] = [one, other].map(|bytes| dtype.shortest(dtype.decode(dtype.read(bytes, index))));
                 let message =
                     format!("{} is {one} in one run and {other} in the next", tensor.element_name(index as u64));

@@ -4,7 +4,7 @@ use cudarc::driver::result;
 use kernelproof_vgpu::Settings;
 
 use super::device::{Data, Machine, Purpose, Scale, Settled, StagedTensors, Written};
-use super::launch::{self, Loaded, Registry, Returned};
+use super::launch::{self, Launched, Loaded, Registry, Returned};
 use super::protocol::{Outcome, Stop, Task};
 use crate::base::check::Check;
 use crate::base::finding::{Finding, Kind};
@@ -114,7 +114,9 @@ impl<'a> ExampleRun<'a, '_> {
         // The launcher has handled whatever calls the driver refused, if it accepted the example and its values are right.
         let is_refusal = |finding: &Finding| finding.kind.prevents_launch() && refusals.contains(finding);
         let is_no_wrong_value = |finding: &Finding| {
-            is_refusal(finding) || finding.kind.is_fault() && self.example.case.may_waive(finding.kind)
+            is_refusal(finding)
+                || !matches!(finding.kind, Kind::Mismatch | Kind::Unwritten)
+                    && self.example.case.may_waive(finding.kind)
         };
         if self.outcome.had_whole(Check::Reference) && self.outcome.findings.iter().all(is_no_wrong_value) {
             self.outcome.findings.retain(|finding| !is_refusal(finding));
@@ -168,8 +170,10 @@ impl<'a> ExampleRun<'a, '_> {
         (self.outcome.launcher_instructions, self.outcome.allocations) = (settled.instructions, settled.allocations);
         let is_undefined = |finding: &Finding| finding.kind == Kind::Launch && !settled.refusals.contains(finding);
         self.outcome.has_undefined_call |= machine.is_virtual() && settled.findings.iter().any(is_undefined);
-        // A finding says more than the launcher's own failure. A waived one explains that only if it was a refused call.
-        let explains = |finding: &&Finding| settled.refusals.contains(finding) || !case.may_waive(finding.kind);
+        // A finding says more than the launcher's own failure. Of waived ones, only a refused call explains a refusal.
+        let has_refused = matches!(launched, Ok(Launched { returned: Returned::Refused(_), .. }));
+        let explains =
+            |finding: &&Finding| !case.may_waive(finding.kind) || has_refused && settled.refusals.contains(finding);
         let first_kind = settled.findings.iter().filter(explains).map(|finding| finding.kind).min();
         settled.findings.drain(..).for_each(|finding| self.found(finding));
         settled.stop.take().map_or(Ok(()), Err)?;

@@ -278,6 +278,8 @@ fn a_case_that_a_derived_variable_narrows_is_stopped() {
     let narrowed = SCALE_YAML.replace(", n]", ", m]").replace("rows, n)", "rows, m)").replace("* n,", "* m,");
     project.write("cases/scale.yaml", &narrowed.replace("2000}", "2000, m: 'min(n, 100)'}"));
     assert_eq!(stops(&gate(&project, "").exits(1).says("`x` went from f32 [")), ["narrowed"]);
+    project.write("cases/scale.yaml", &narrowed.replace("2000}", "2000, m: 1..=2000}"));
+    assert!(!stops(&gate(&project, "")).contains(&"narrowed"));
 }
 
 #[test]

@@ -81,6 +81,15 @@ fn an_end_that_is_left_out_or_run_in_part_is_listed() {
 }
 
 #[test]
+fn a_launcher_must_be_deterministic_at_the_end_of_a_range_too() {
+    let source = "__global__ void k(int* y, int n) { y[1 + threadIdx.x] = n == 77777 ? atomicAdd(y, 1) : 0; }";
+    let case = "source: k.cu\nvars: {n: 1..=77777}\nargs: {y: {dtype: i32, shape: [257], role: inout}}
+launch: k<<<1, 256>>>(y, n)\npromises: [deterministic]";
+    let project = Project::new(&[("k.cu", source), ("k.yaml", case)]);
+    project.run("--examples 8 --snapshots off").exits(1).says("nondeterministic").says("n=77777");
+}
+
+#[test]
 fn a_tolerance_that_would_pass_an_error_of_a_tenth_is_named() {
     for (tolerance, is_loose) in
         [("{rtol: 0.05}", false), ("{rtol: 0.11}", true), ("{atol: 0.6}", true), ("{compute: bf16}", false)]

@@ -121,3 +121,15 @@ fn a_run_that_is_stopped_while_it_shrinks_keeps_its_finding() {
     project.run("-v --examples 4").exits(1).says("k on virtual:sm_90: random examples");
     assert_eq!(std::fs::read_dir(project.path().join("snapshots/k")).unwrap().count(), 1);
 }
+
+#[test]
+fn devices_that_disagree_do_not_both_accept_and_a_pinned_snapshot_is_listed() {
+    let case =
+        "source: k.cu\nvars: {n: 1..=1000}\nargs: {y: {dtype: i32, shape: [1], role: out}}\nlaunch: k<<<1, 1>>>(y)";
+    let project = Project::new(&[("k.cu", "__global__ void k(int* y) { *y = 1; }"), ("k.yaml", case)]);
+    let accept = || project.run("--examples 4 --snapshots accept --device virtual:sm_80,virtual:sm_90");
+    accept().exits(0);
+    project.run("--examples 4 --set n=999").exits(0).says("stored examples with another value: --set");
+    project.write("k.cu", "__global__ void k(int* y) { *y = __CUDA_ARCH__ / 900; }");
+    accept().exits(1).says("1 passed, 1 failed").says("another device or build of this run");
+}

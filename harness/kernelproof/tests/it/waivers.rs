@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::common::Project;
+use crate::common::{Project, Ran};
 
 #[test]
 fn a_waived_finding_does_not_hide_one_that_shares_only_some_of_its_lines() {
@@ -62,11 +62,11 @@ fn a_waived_race_changes_nothing_of_what_a_launcher_is_blamed_for() {
     __global__ void plain(int* y, int n) { *y = n; }
     int launch(int* y, int n, int mode) {
         k<<<1, 64>>>(y, n);
-        if (mode == 3) k<<<0, 64>>>(y, n), cudaGetLastError();
-        if (mode == 2 && n > 5) abort();
+        if (mode == 3 || mode == 5) k<<<0, 64>>>(y, n), cudaGetLastError();
+        if ((mode == 2 || mode == 5) && n > 5) abort();
         return mode == 1 && n > 5;
     }";
-    let case = "source: k.cu\nvars: {n: 1..=9, mode: 0..=4}\nargs: {y: {dtype: i32, shape: [1], role: out}}
+    let case = "source: k.cu\nvars: {n: 1..=9, mode: 0..=5}\nargs: {y: {dtype: i32, shape: [1], role: out}}
 launch: {cpp: 'launch(y, n, mode)'}\nreference: plain<<<1, 1>>>(y, n)\nrefuse: mode == 4 && n > 5
 waive: [{kind: race, location: 'k.cu:1', reason: any value will do}]";
     let project = Project::new(&[("k.cu", source), ("k.yaml", case)]);
@@ -76,4 +76,39 @@ waive: [{kind: race, location: 'k.cu:1', reason: any value will do}]";
     run(2).exits(1).says("crash");
     run(3).exits(0);
     run(4).exits(1).says("accepted an example that it must refuse");
+    project.write("k.yaml", &case.replace("waive: [", "waive: [{kind: launch, reason: a probe}, "));
+    run(5).exits(1).says("crash");
+}
+
+/// Runs a kernel whose statements start at line 2, on `x` and `y` of 2 * n elements, with one finding waived.
+fn run_with_waiver(body: &str, keys: &str, kind: &str, line: u32) -> Ran {
+    let source = format!(
+        "__global__ void k(int* x, int* y, int n) {{ int i = blockIdx.x * 64 + threadIdx.x;\n{body}\n}}
+        __global__ void zeros(int* y) {{ y[blockIdx.x * 64 + threadIdx.x] = 0; }}
+        __global__ void rejects(int* y) {{ __trap(); }}"
+    );
+    let case = format!(
+        "source: k.cu\nvars: {{n: [40000]}}\nlaunch: k<<<n / 64, 64>>>(x, y, n)\n{keys}
+args: {{x: {{dtype: i32, shape: [2 * n], values: 1}}, y: {{dtype: i32, shape: [2 * n], role: inout, values: 0}}}}
+waive: [{{kind: {kind}, location: 'k.cu:{line}', reason: known}}]"
+    );
+    Project::new(&[("k.cu", &source), ("k.yaml", &case)]).run("--examples 1 --snapshots off")
+}
+
+#[test]
+fn a_line_is_not_hidden_behind_many_elements_of_a_waived_one() {
+    let reference = "reference: zeros<<<n / 32, 64>>>(y)";
+    for (tensor, kind) in [("y", "mismatch"), ("x", "input-modified")] {
+        let waived = format!("{tensor}[i] = 1000;\n");
+        run_with_waiver(&waived, reference, kind, 2).exits(0);
+        let ran = run_with_waiver(&format!("{waived}if (i == 0) {tensor}[n] = 2;"), reference, kind, 2).exits(1);
+        assert_eq!(ran.finding()["location"], "k.cu:3");
+    }
+}
+
+#[test]
+fn a_waived_rejection_by_the_check_leaves_the_reference_to_judge() {
+    let keys = "reference: zeros<<<n / 32, 64>>>(y)\ncheck: rejects<<<1, 1>>>(y)";
+    run_with_waiver("y[i] = 0;", keys, "mismatch", 5).exits(0);
+    assert_eq!(run_with_waiver("y[i] = 1;", keys, "mismatch", 5).exits(1).finding()["location"], "k.cu:2");
 }

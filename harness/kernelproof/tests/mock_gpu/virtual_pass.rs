@@ -12,6 +12,7 @@ use crate::{AS_TESTS, launch, launched_by, project};
 crate::tests! {
     a_global_race_and_unwritten_shared_memory_are_found_and_replay,
     a_wrong_value_that_comes_of_a_stale_load_is_found,
+    each_wrong_output_gets_its_own_line_for_waivers,
     a_leak_is_found,
     a_launcher_that_the_virtual_gpu_cannot_run_keeps_the_gpus_result,
     cargo_test_fails_when_every_case_is_skipped,
@@ -45,6 +46,21 @@ fn a_wrong_value_that_comes_of_a_stale_load_is_found() {
     run("on --set BUG=0").exits(0);
     run("off --set BUG=1").exits(0);
     assert_eq!(run("on --set BUG=1").exits(1).says("possible cause: ").finding()["found_by"], "virtual");
+}
+
+fn each_wrong_output_gets_its_own_line_for_waivers() {
+    let project = project("", "");
+    project.write("twice.cu", "__global__ void k(int* y, int* z) {\n*y = 1;\n*z = 1;\n}\n__global__ void zeros(int* y, int* z) { *y = *z = 0; }");
+    let run = |lines: &[u32]| {
+        let case =
+            "source: twice.cu\nargs: {y: {dtype: i32, shape: [1], role: out}, z: {dtype: i32, shape: [1], role: out}}
+launch: k<<<1, 1>>>(y, z)\nreference: zeros<<<1, 1>>>(y, z)\nwaive:";
+        let waive = |line| format!("\n  - {{kind: mismatch, location: 'twice.cu:{line}', reason: known}}");
+        project.write("twice.yaml", &String::from_iter([case.to_owned()].into_iter().chain(lines.iter().map(waive))));
+        project.run(RUN)
+    };
+    assert_eq!(run(&[2]).exits(1).finding()["location"], "twice.cu:3");
+    run(&[2, 3]).exits(0);
 }
 
 pub fn leaky(call: &Call) -> Result {

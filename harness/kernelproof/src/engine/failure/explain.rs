@@ -28,17 +28,25 @@ pub fn explain(run: &mut CaseRun, trial: Trial, findings: Vec<Finding>) -> (Vec<
     for id in others {
         // The finding stands whether or not anything can explain it, so a failure to try is no error.
         let Ok(outcome) = run.execute(id, &Request::new(trial.example, trial.options)) else { continue };
+        // A wrong value gets the line of the same bug, and one that the case does not waive if there is a choice.
+        for Sighting { finding, .. } in seen.iter_mut().filter(|seen| !seen.finding.kind.is_fault()) {
+            let located = outcome.findings.iter().filter(|it| it.is_same_bug(finding) && it.location().is_some());
+            if let Some(located) = located.min_by_key(|located| run.case.waives(located)) {
+                finding.site = located.site.clone();
+            }
+        }
         let symptom = &mut seen[0].finding;
         let explains = |cause: &&Finding| {
             let is_earlier = cause.kind < symptom.kind && !cause.kind.prevents_launch();
-            is_earlier || (cause.kind == symptom.kind && cause.location().is_some())
+            let is_same = cause.kind == symptom.kind && (cause.kind.is_fault() || cause.is_same_bug(symptom));
+            is_earlier || (is_same && cause.location().is_some())
         };
         // A waived finding is seldom the cause of another, so one that the case does not waive comes first.
         let causes = outcome.findings.iter().filter(explains);
         let rank = |cause: &&Finding| (run.case.waives(cause) && cause.kind != symptom.kind, run.case.waives(cause));
         let Some(mut cause) = causes.min_by_key(rank).cloned() else { continue };
         match cause.kind == symptom.kind {
-            true if !cause.kind.is_fault() => symptom.site = cause.site,
+            true if !cause.kind.is_fault() => {}
             true => {
                 cause.details.push(format!("on {}: {}", run.names.1, symptom.message));
                 *symptom = cause;

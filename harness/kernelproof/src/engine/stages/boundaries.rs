@@ -18,6 +18,8 @@ use crate::worker::protocol::TaskOptions;
 const ELEMENTS: u64 = 1 << 33;
 /// Once a case has failed, the virtual GPU runs no costlier example whole, unless it is a range's end.
 const MAX_COST_AFTER_A_FINDING: u64 = 1 << 20;
+/// A costlier example is not run again for the promise `deterministic`.
+const MAX_COST_OF_A_SECOND_RUN: u64 = 1 << 20;
 
 /// Finds the boundary examples, and owes each of their goals.
 pub fn plan<'c>(run: &mut CaseRun<'c>, generator: &mut Generator<'c>) -> Result<Vec<Example<'c>>> {
@@ -85,7 +87,9 @@ pub fn run(run: &mut CaseRun, examples: Vec<Example>, room: Option<usize>) -> Re
         }
         // Explaining a mismatch takes a dozen runs of the reference, which is too dear here for one that is known.
         let skip_values = run.bugs.has_kind(Kind::Mismatch);
-        let options = TaskOptions { skip_values, second_run: false, ..run.usual_options(example) };
+        let usual = run.usual_options(example);
+        let second_run = usual.second_run && cost(example) <= MAX_COST_OF_A_SECOND_RUN;
+        let options = TaskOptions { skip_values, second_run, ..usual };
         let (verdict, outcome) = run.run(run.trial(example, options))?;
         run.count(example, &verdict);
         (room, instructions, elements) = (room - 1, instructions + outcome.instructions, elements + example.size());

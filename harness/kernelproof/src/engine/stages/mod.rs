@@ -30,7 +30,7 @@ pub fn run_case(run: &mut CaseRun) -> Result<()> {
     let boundaries = boundaries::plan(run, &mut generator)?;
 
     tracing::info!("{run}: stored examples");
-    let departures = stored::run(run, stored)?;
+    let comparisons = stored::run(run, stored)?;
     // `--examples` fixes the total. Boundaries get up to a quarter, and random examples whatever they leave.
     let (total, before) = (run.settings.examples, run.tally.examples);
     let reserved = total.map(|total| boundaries.len().min(total / 4));
@@ -57,7 +57,7 @@ pub fn run_case(run: &mut CaseRun) -> Result<()> {
         run.ledger.settle(Check::Refusal, none("no example was one that must be refused"));
     }
     tracing::info!("{run}: snapshots");
-    snapshots::run(run, departures)
+    snapshots::run(run, comparisons)
 }
 
 /// Runs one saved example in place of every other.

@@ -170,9 +170,10 @@ fn judge(run: &mut CaseRun, id: ExecutorId, pass: Pass) -> Result<Option<State>>
     run.bugs.begin_stage();
     for (Request { example, options, .. }, mut outcome) in pass.outcomes {
         let trial = Trial { executor: id, example, options, name: None };
+        let is_all_waived = outcome.findings.iter().all(|finding| run.case.waives(finding));
         left_out = Some(match (&outcome.stop, outcome.obstacle_on_model().filter(|_| abilities.is_model)) {
             _ if run.bugs.ends_stage() => break,
-            (Some(Stop::Lost(why)), _) => return Ok(Some(Cause::Broken.because(why))),
+            (Some(Stop::Lost(why)), _) if is_all_waived => return Ok(Some(Cause::Broken.because(why))),
             (_, Some(obstacle)) => {
                 // The kernels that did run have really raced. Any other finding may follow from the work that is missing.
                 outcome.findings.retain(|finding| matches!(finding.kind, Kind::Race | Kind::Sync));
@@ -183,7 +184,7 @@ fn judge(run: &mut CaseRun, id: ExecutorId, pass: Pass) -> Result<Option<State>>
             }
             (Some(Stop::TooLarge), _) => Cause::TooLarge.because("the examples do not fit beside the tool"),
             (Some(Stop::OutOfTime { .. } | Stop::ReferenceOutOfTime | Stop::ReferenceNeverEnded), _)
-                if outcome.findings.iter().all(|finding| run.case.waives(finding)) =>
+                if is_all_waived =>
             {
                 Cause::TooSlow.because("the examples take too long under it")
             }

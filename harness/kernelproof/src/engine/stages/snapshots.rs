@@ -1,5 +1,9 @@
 //! Accepts or reports the snapshots that differ. It comes last, so that nothing is stored for a kernel that fails.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
 use anyhow::{Result, ensure};
 
 use crate::base::check::Check;
@@ -14,21 +18,40 @@ use crate::ledger::Cause;
 use crate::store::snapshot::{Snapshot, SnapshotFile};
 use crate::worker::protocol::TaskOptions;
 
-/// A snapshot that differs from its file, or has none yet.
-pub struct Departure {
+/// How an example's outputs differ from its snapshot's file, if they do.
+pub struct Comparison {
     pub file: SnapshotFile,
     pub recipe: Recipe,
+    /// `None` if the case no longer allows the recipe.
+    pub seen: Option<Snapshot>,
     pub differences: Vec<String>,
 }
 
-pub fn run(run: &mut CaseRun, departures: Vec<Departure>) -> Result<()> {
+/// The files that some job of this run has accepted, or has passed as they were. One snapshot serves every device and
+/// build, so the other jobs must agree with those, and may not replace them.
+static ACCEPTED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+pub fn run(run: &mut CaseRun, comparisons: Vec<Comparison>) -> Result<()> {
     let is_broken = run.ledger.incomplete().any(|entry| entry.has_cause(Cause::Broken));
     let is_sound = run.bugs.reported.is_empty() && !is_broken;
-    for Departure { file, recipe, differences } in departures {
+    let is_accepting = is_sound && run.settings.snapshots == SnapshotMode::Accept;
+    let mut accepted = is_accepting.then(|| ACCEPTED.lock().unwrap_or_else(PoisonError::into_inner));
+    for Comparison { file, recipe, seen, mut differences } in comparisons {
+        let is_first = accepted.as_mut().map(|accepted| seen.is_none() || accepted.insert(file.path.clone()));
+        if let Some(seen) = seen.filter(|_| is_first == Some(false)) {
+            // Another device may have chosen another example for a case that names none.
+            differences = if file.read()?.recipe == recipe { file.compare(&seen)? } else { Vec::new() };
+        }
+        if differences.is_empty() {
+            if run.settings.may_write() && is_first != Some(false) {
+                file.withdraw();
+            }
+            continue;
+        }
         let example = run.example(&recipe).ok();
         if let Some(example) = example.as_ref().filter(|_| is_sound && run.settings.may_write()) {
             let snapshot = take(run, example, &file.name)?;
-            if run.settings.snapshots == SnapshotMode::Accept {
+            if is_first == Some(true) {
                 file.accept(&snapshot)?;
                 run.tally.warnings.push(format!("accepted {}", shown(&file.path)));
                 continue;
@@ -37,6 +60,9 @@ pub fn run(run: &mut CaseRun, departures: Vec<Departure>) -> Result<()> {
         }
         let advice = match example {
             Some(_) if !is_sound && !file.path.exists() => continue,
+            Some(_) if is_first == Some(false) => {
+                "another device or build of this run gives the values that are stored"
+            }
             Some(_) => "if this is right, run `cargo insta review` or `--snapshots accept`",
             None => "if the case is right, delete this snapshot",
         };

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::snapshots::Departure;
+use super::snapshots::Comparison;
 use crate::base::check::Check;
 use crate::base::files::shown;
 use crate::case::discover::snapshot_folder;
@@ -25,7 +25,7 @@ pub struct Stored<'c> {
     /// Each with its name, and with its snapshot if it is to have one.
     examples: Vec<(String, Example<'c>, Option<SnapshotFile>)>,
     /// The snapshots whose recipes the case no longer allows.
-    departures: Vec<Departure>,
+    comparisons: Vec<Comparison>,
 }
 
 fn example_subject(name: &str) -> String {
@@ -48,13 +48,11 @@ pub fn plan<'c>(run: &mut CaseRun<'c>) -> Result<Stored<'c>> {
         case.origin.pins.iter().any(|(name, pinned)| differs(name, pinned))
     };
 
+    let taken = files.iter().map(SnapshotFile::read).collect::<Result<Vec<_>>>()?;
     let recipes = saved.iter().map(|(_, saved)| &saved.recipe).chain(case.examples.iter().map(|named| &named.recipe));
-    if recipes.into_iter().any(is_pinned_away) {
-        run.ledger.record(Entry::new(
-            Check::Examples,
-            "stored examples with another value",
-            Cause::Flag.because("--set"),
-        ));
+    if recipes.chain(taken.iter().map(|taken| &taken.recipe)).any(is_pinned_away) {
+        let state = Cause::Flag.because("--set");
+        run.ledger.record(Entry::new(Check::Examples, "stored examples with another value", state));
     }
     for (path, saved) in saved.iter().filter(|(_, saved)| !is_pinned_away(&saved.recipe)) {
         match run.example(&saved.recipe) {
@@ -69,18 +67,20 @@ pub fn plan<'c>(run: &mut CaseRun<'c>) -> Result<Stored<'c>> {
         let example = run.example(&named.recipe);
         let example = example.with_context(|| format!("{}: {}", named.place, example_subject(&named.name)))?;
         // With `--set` filling in for it, a variable may have another value than when the snapshot was taken.
-        let taken = files.iter().find(|file| file.name == named.name).map(SnapshotFile::read).transpose()?;
+        let taken = files.iter().position(|file| file.name == named.name).map(|position| &taken[position]);
         let applies = uses_files && !example.must_refuse && !taken.is_some_and(|taken| is_pinned_away(&taken.recipe));
         stored.examples.push((named.name.clone(), example, applies.then(|| SnapshotFile::new(&folder, &named.name))));
     }
     let has_none = uses_files && files.is_empty() && case.examples.is_empty();
-    for file in files.into_iter().filter(|file| case.examples.iter().all(|named| named.name != file.name)) {
-        let recipe = file.read()?.recipe;
+    let is_unnamed = |(file, _): &(SnapshotFile, _)| case.examples.iter().all(|named| named.name != file.name);
+    for (file, Snapshot { recipe, .. }) in files.into_iter().zip(taken).filter(is_unnamed) {
         match run.example(&recipe) {
             _ if is_pinned_away(&recipe) => {}
             Ok(example) if example.must_refuse => stored.examples.push((file.name, example, None)),
             Ok(example) => stored.examples.push((file.name.clone(), example, Some(file))),
-            Err(why) => stored.departures.push(Departure { file, recipe, differences: vec![why.to_string()] }),
+            Err(why) => {
+                stored.comparisons.push(Comparison { file, recipe, seen: None, differences: vec![why.to_string()] })
+            }
         }
     }
     if has_none && run.settings.snapshots == SnapshotMode::Accept {
@@ -103,8 +103,8 @@ pub fn plan<'c>(run: &mut CaseRun<'c>) -> Result<Stored<'c>> {
     Ok(stored)
 }
 
-/// Gives the snapshots that differ from their files.
-pub fn run<'c>(run: &mut CaseRun<'c>, Stored { examples, mut departures }: Stored<'c>) -> Result<Vec<Departure>> {
+/// Gives each snapshot's comparison with its file.
+pub fn run<'c>(run: &mut CaseRun<'c>, Stored { examples, mut comparisons }: Stored<'c>) -> Result<Vec<Comparison>> {
     run.bugs.begin_stage();
     for (name, example, file) in examples {
         if run.bugs.ends_stage() {
@@ -134,12 +134,9 @@ pub fn run<'c>(run: &mut CaseRun<'c>, Stored { examples, mut departures }: Store
             (None, _) | (_, Verdict::Failed) => {}
             (Some(file), _) if outcome.checks.contains(&Check::Snapshot) => {
                 run.ledger.settle(Check::Snapshot, State::Done { examples: 1, elements: example.size() });
-                let differences = file.compare(&Snapshot::new(example.recipe.clone(), outcome.summary.clone()))?;
-                match differences.is_empty() {
-                    true if run.settings.may_write() => file.withdraw(),
-                    true => {}
-                    false => departures.push(Departure { file, recipe: example.recipe.clone(), differences }),
-                }
+                let seen = Snapshot::new(example.recipe.clone(), outcome.summary.clone());
+                let (recipe, differences) = (example.recipe.clone(), file.compare(&seen)?);
+                comparisons.push(Comparison { file, recipe, seen: Some(seen), differences });
             }
             (Some(_), _) => {
                 let state = Cause::TooLarge.because("its outputs cannot be had here");
@@ -151,5 +148,5 @@ pub fn run<'c>(run: &mut CaseRun<'c>, Stored { examples, mut departures }: Store
             run.reusable.push(example);
         }
     }
-    Ok(departures)
+    Ok(comparisons)
 }

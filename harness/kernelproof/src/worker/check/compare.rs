@@ -26,6 +26,11 @@ pub struct Comparison {
 pub fn compare(oracle: &Oracle, pairs: &[(&Written, &Expected)]) -> Result<Comparison, Stop> {
     let machine = oracle.setup.machine;
     let mut comparison = Comparison::default();
+    // One line speaks for the others, and one output of a list for the others, unless a waiver may name it.
+    let apart = oracle.example.case.may_waive(Kind::Mismatch);
+    let address = |output: &Written, index: u64| {
+        output.address_of(&oracle.example.tensors[output.tensor], oracle.window.parts[output.tensor].0.start + index)
+    };
     let (mut probes, mut unexamined, mut truncated) = (Vec::new(), Vec::new(), None);
     for (output, expected) in pairs {
         if matches!((&output.data, &expected.data), (Data::Host(got), Data::Host(want)) if got == want) {
@@ -35,12 +40,17 @@ pub fn compare(oracle: &Oracle, pairs: &[(&Written, &Expected)]) -> Result<Compa
         if let (Data::Host(got), Data::Host(want), None) = (&output.data, &expected.data, &truncated) {
             truncated = truncation::find(&oracle.example.tensors[output.tensor], &rule, got, want);
         }
-        let (count, indices) = suspects(machine, &rule, &output.data, &expected.data, &mut comparison.error_share)?;
+        let (share, most) = (&mut comparison.error_share, if apart { usize::MAX } else { MAX_PROBES });
+        let (count, mut indices) = suspects(machine, &rule, &output.data, &expected.data, share, most)?;
+        if apart {
+            let by_line = machine.by_last_store(indices, |index| address(output, *index), apart);
+            indices = by_line.into_iter().flat_map(|of_line| of_line.into_iter().take(MAX_PROBES)).collect();
+        }
         let got = output.data.gather(machine, rule.dtype, &indices)?;
         let mut own = rounding::probes(oracle, &rule, expected, &indices)?;
         own.iter_mut().zip(got).for_each(|(probe, bits)| probe.got = Some(rule.dtype.decode(bits)));
         own.sort_by(|a, b| b.error().total_cmp(&a.error()));
-        own.truncate(MAX_PROBES);
+        own.truncate(most);
         unexamined.push((output.tensor, count - own.len() as u64));
         probes.append(&mut own);
     }
@@ -50,7 +60,7 @@ pub fn compare(oracle: &Oracle, pairs: &[(&Written, &Expected)]) -> Result<Compa
     comparison.error_share = shares.filter(|share| share.is_finite()).fold(comparison.error_share, f64::max);
     let gap = |subject: &str, why: &str| Entry::new(Check::Reference, subject, Cause::Tolerance.because(why));
     if unexamined.iter().any(|(_, count)| *count > 0) {
-        let why = format!("rounding was shown to explain only the {MAX_PROBES} worst");
+        let why = format!("only {MAX_PROBES} of them were looked into");
         comparison.gaps.push(gap("some differences in large outputs", &why));
     }
     if probes.iter().any(Probe::is_doubtful) {
@@ -66,11 +76,7 @@ pub fn compare(oracle: &Oracle, pairs: &[(&Written, &Expected)]) -> Result<Compa
     for (output, _) in pairs {
         let wrong: Vec<&Probe> =
             probes.iter().filter(|probe| probe.tensor == output.tensor && probe.is_wrong()).collect();
-        // One line speaks for the others, and one output of a list for the others, unless a waiver may name it.
-        let apart = oracle.example.case.may_waive(Kind::Mismatch);
-        let start = oracle.window.parts[output.tensor].0.start;
-        let address = |probe: &&Probe| output.address_of(&oracle.example.tensors[output.tensor], start + probe.index);
-        for wrong in machine.by_last_store(wrong, address, apart) {
+        for wrong in machine.by_last_store(wrong, |probe| address(output, probe.index), apart) {
             if apart || comparison.findings.len() < 3 {
                 let more = unexamined.iter().any(|(tensor, count)| *tensor == output.tensor && *count > 0);
                 comparison.findings.push(mismatch::describe(oracle, output, &wrong, more));
@@ -82,13 +88,20 @@ pub fn compare(oracle: &Oracle, pairs: &[(&Written, &Expected)]) -> Result<Compa
 
 /// How many elements are not equal as numbers, and the indices of some of them, in order.
 pub fn differing(machine: &Machine, dtype: DType, got: &Data, want: &Data) -> Result<(u64, Vec<u64>), Stop> {
-    let (count, mut indices) = suspects(machine, &Rule::exact(dtype), got, want, &mut 0.0)?;
+    let (count, mut indices) = suspects(machine, &Rule::exact(dtype), got, want, &mut 0.0, MAX_PROBES)?;
     indices.sort_unstable();
     Ok((count, indices))
 }
 
-/// How many elements are outside the plain allowance, and the indices of the worst of them.
-fn suspects(machine: &Machine, rule: &Rule, got: &Data, want: &Data, share: &mut f64) -> Result<(u64, Vec<u64>), Stop> {
+/// How many elements are outside the plain allowance, and the indices of at least the `most` worst.
+fn suspects(
+    machine: &Machine,
+    rule: &Rule,
+    got: &Data,
+    want: &Data,
+    share: &mut f64,
+    most: usize,
+) -> Result<(u64, Vec<u64>), Stop> {
     let (got, want) = match (got, want) {
         (Data::Device(got), Data::Device(want)) => {
             return machine.support()?.compare(got, want, rule.dtype, rule.close);
@@ -109,9 +122,9 @@ fn suspects(machine: &Machine, rule: &Rule, got: &Data, want: &Data, share: &mut
             } else if error > 0.0 {
                 *share = share.max(error / allowance);
             }
-            if worst.len() == 4 * MAX_PROBES {
-                worst.select_nth_unstable_by(MAX_PROBES, |a, b| b.0.total_cmp(&a.0));
-                worst.truncate(MAX_PROBES);
+            if worst.len() / 4 == most {
+                worst.select_nth_unstable_by(most, |a, b| b.0.total_cmp(&a.0));
+                worst.truncate(most);
             }
         }
     }

@@ -75,12 +75,12 @@ impl<'m> StagedTensors<'m, '_> {
     }
 
     /// A finding about a write to `address`, with the line that made it where that is known.
-    fn bad_write(&self, kind: Kind, message: String, address: u64) -> Option<Finding> {
-        Some(Finding { site: self.machine.last_store(address).unwrap_or_default(), ..Finding::new(kind, message) })
+    fn bad_write(&self, kind: Kind, message: String, address: u64) -> Finding {
+        Finding { site: self.machine.last_store(address).unwrap_or_default(), ..Finding::new(kind, message) }
     }
 
-    /// Finds a write to the guard bytes, or to a gap between elements.
-    fn overrun(&self, tensor: &Tensor, Placed { buffer, after, .. }: &Placed) -> Result<Option<Finding>, Stop> {
+    /// Finds a write to the guard bytes, or to a gap between elements. If a waiver may name its line, each line has one.
+    fn overrun(&self, tensor: &Tensor, Placed { buffer, after, .. }: &Placed) -> Result<Vec<Finding>, Stop> {
         let (dtype, [lead, trail]) = (tensor.dtype, buffer.guards);
         let size = dtype.size() as u64;
         let read = |start: i64, len: u64| match after {
@@ -90,36 +90,43 @@ impl<'m> StagedTensors<'m, '_> {
         let changed =
             |start: i64, len: u64| read(start, len).map(|bytes| dtype.search(&bytes, self.poison(dtype), false));
         let finding =
-            |place: String| Ok(Some(Finding::new(Kind::OutOfBounds, format!("write {place} `{}`", tensor.name))));
+            |place: String| Ok(vec![Finding::new(Kind::OutOfBounds, format!("write {place} `{}`", tensor.name))]);
         if let Some(first) = changed(buffer.bytes as i64, trail)?.first() {
             return finding(past_end(first * size));
         }
         if let Some(last) = changed(-(lead as i64), lead)?.last() {
             return finding(format!("{} before", count(lead - last * size, "byte")));
         }
+        let mut positions = Vec::new();
         for gap in if after.is_some() && tensor.role != Role::Scratch { gaps(tensor) } else { Vec::new() } {
-            if let Some(first) = changed((gap.start * size) as i64, (gap.end - gap.start) * size)?.first() {
-                let (at, Tensor { name, strides, .. }) = (gap.start + first, tensor);
-                let message =
-                    format!("write to position {at} of `{name}`, a gap between its elements (strides {strides:?})");
-                return Ok(self.bad_write(Kind::OutOfBounds, message, buffer.address + at * size));
-            }
+            let in_gap = changed((gap.start * size) as i64, (gap.end - gap.start) * size)?;
+            positions.extend(in_gap.into_iter().map(|at| gap.start + at));
         }
-        Ok(None)
+        let (address, Tensor { name, strides, .. }) = (|at: &u64| buffer.address + at * size, tensor);
+        let finding = |at: u64| {
+            let message =
+                format!("write to position {at} of `{name}`, a gap between its elements (strides {strides:?})");
+            self.bad_write(Kind::OutOfBounds, message, address(&at))
+        };
+        let apart = self.example.case.may_waive(Kind::OutOfBounds);
+        Ok(self.machine.first_of_each_line(positions.into_iter(), address, apart).into_iter().map(finding).collect())
     }
 
-    /// Finds the first element that no longer has the value that it was given.
-    fn modification(&self, tensor: &Tensor, placed: &Placed) -> Result<Option<Finding>, Stop> {
+    /// Finds the first element that no longer has the value that it was given, and likewise one for each line.
+    fn modification(&self, tensor: &Tensor, placed: &Placed) -> Result<Vec<Finding>, Stop> {
         let (buffer, dtype, size) = (&placed.buffer, tensor.dtype, tensor.dtype.size() as u64);
         let original = |index| {
             if tensor.role.is_input() { self.example.element(tensor, index, None) } else { Ok(self.poison(dtype)) }
         };
         let images = placed.before.as_ref().zip(placed.after.as_ref());
-        let first = match images.map(|(before, after)| (&before[body(buffer)], &after[body(buffer)])) {
-            Some((before, after)) if before == after => None,
+        let address = |index: &u64| buffer.address + dtype.offset(tensor.position(*index));
+        let apart = self.example.case.may_waive(Kind::InputModified);
+        let indices = match images.map(|(before, after)| (&before[body(buffer)], &after[body(buffer)])) {
+            Some((before, after)) if before == after => Vec::new(),
             Some((before, after)) => {
                 let bits = |image, index| stored_bits(tensor, image, tensor.position(index));
-                (0..tensor.len).find(|index| bits(before, *index) != bits(after, *index))
+                let changed = (0..tensor.len).filter(|index| bits(before, *index) != bits(after, *index));
+                self.machine.first_of_each_line(changed, address, apart)
             }
             // The virtual GPU knows which ranges were stored to, so only those are read, a chunk at a time.
             None if self.machine.is_virtual() => {
@@ -128,21 +135,31 @@ impl<'m> StagedTensors<'m, '_> {
                     let (start, end) = (stored.start / size, stored.end.div_ceil(size));
                     (start..end).step_by(CHUNK as usize).map(move |at| at..end.min(at + CHUNK))
                 });
-                let changed = |mut chunk: Range<u64>| -> Result<Option<u64>, Stop> {
+                let mut changed = Vec::new();
+                for chunk in chunks {
                     let start = chunk.start;
                     let bytes = buffer.read((start * size) as i64, ((chunk.end - start) * size) as usize)?;
-                    Ok(chunk.find(|index| original(*index).ok() != Some(dtype.read(&bytes, (index - start) as usize))))
-                };
-                chunks.map(changed).find_map(Result::transpose).transpose()?
+                    let differs =
+                        |index: &u64| original(*index).ok() != Some(dtype.read(&bytes, (index - start) as usize));
+                    changed.extend(self.machine.first_of_each_line(chunk.filter(differs), address, apart));
+                    if !apart && !changed.is_empty() {
+                        break;
+                    }
+                }
+                self.machine.first_of_each_line(changed.into_iter(), address, apart)
             }
-            None => self.machine.support()?.search(buffer, dtype, &self.pattern(tensor, None), false)?,
+            None => {
+                Vec::from_iter(self.machine.support()?.search(buffer, dtype, &self.pattern(tensor, None), false)?)
+            }
         };
-        let Some(index) = first else { return Ok(None) };
-        let (offset, in_byte) = (dtype.offset(tensor.position(index)), index % 2 * u64::from(dtype.is_packed()));
-        let now = stored_bits(tensor, &buffer.read(offset as i64, size as usize)?, in_byte);
-        let [was, is] = [original(index)?, now].map(|bits| dtype.shortest(dtype.decode(bits)));
-        let message = format!("{} was changed from {was} to {is}", tensor.element_name(index));
-        Ok(self.bad_write(Kind::InputModified, message, buffer.address + offset))
+        let finding = |index: u64| {
+            let (offset, in_byte) = (dtype.offset(tensor.position(index)), index % 2 * u64::from(dtype.is_packed()));
+            let now = stored_bits(tensor, &buffer.read(offset as i64, size as usize)?, in_byte);
+            let [was, is] = [original(index)?, now].map(|bits| dtype.shortest(dtype.decode(bits)));
+            let message = format!("{} was changed from {was} to {is}", tensor.element_name(index));
+            Ok(self.bad_write(Kind::InputModified, message, address(&index)))
+        };
+        indices.into_iter().map(finding).collect()
     }
 }
 

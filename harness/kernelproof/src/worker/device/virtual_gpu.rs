@@ -1,5 +1,6 @@
 //! The virtual GPU's controls and findings, in the harness's own terms.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -95,6 +96,18 @@ impl Machine {
             groups.entry(lines).or_default().push(element);
         }
         groups.into_values().collect()
+    }
+
+    /// The first of each such group.
+    pub fn first_of_each_line<T>(
+        &self,
+        elements: impl Iterator<Item = T>,
+        address: impl Fn(&T) -> u64,
+        apart: bool,
+    ) -> Vec<T> {
+        let mut lines = HashSet::new();
+        let is_first = |element: &T| lines.insert(self.last_store(address(element)).map(|site| site.stack));
+        elements.take(if apart && self.is_virtual() { usize::MAX } else { 1 }).filter(is_first).collect()
     }
 
     /// The whole elements that kernels have stored in the tensor that starts at `address`.
