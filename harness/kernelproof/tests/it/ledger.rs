@@ -87,6 +87,9 @@ fn a_launcher_must_be_deterministic_at_the_end_of_a_range_too() {
 launch: k<<<1, 256>>>(y, n)\npromises: [deterministic]";
     let project = Project::new(&[("k.cu", source), ("k.yaml", case)]);
     project.run("--examples 8 --snapshots off").exits(1).says("nondeterministic").says("n=77777");
+    project.write("k.yaml", &case.replace("77777", "2000000").replace("[257]", "[n + 256]"));
+    project.write("k.cu", &source.replace("77777", "-1"));
+    project.run("--examples 16 --snapshots off").exits(0).says("the determinism of boundaries past 2^20 elements");
 }
 
 #[test]

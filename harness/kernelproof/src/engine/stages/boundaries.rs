@@ -18,7 +18,7 @@ use crate::worker::protocol::TaskOptions;
 const ELEMENTS: u64 = 1 << 33;
 /// Once a case has failed, the virtual GPU runs no costlier example whole, unless it is a range's end.
 const MAX_COST_AFTER_A_FINDING: u64 = 1 << 20;
-/// A costlier example is not run again for the promise `deterministic`.
+/// A costlier example is not run again for the promise `deterministic`, since its outputs would stay on a real GPU.
 const MAX_COST_OF_A_SECOND_RUN: u64 = 1 << 20;
 
 /// Finds the boundary examples, and owes each of their goals.
@@ -89,6 +89,14 @@ pub fn run(run: &mut CaseRun, examples: Vec<Example>, room: Option<usize>) -> Re
         let skip_values = run.bugs.has_kind(Kind::Mismatch);
         let usual = run.usual_options(example);
         let second_run = usual.second_run && cost(example) <= MAX_COST_OF_A_SECOND_RUN;
+        if usual.second_run && !second_run && !is_refused {
+            let state = Cause::TooLarge.because("they run once");
+            run.ledger.record(Entry::new(
+                Check::Deterministic,
+                "the determinism of boundaries past 2^20 elements",
+                state,
+            ));
+        }
         let options = TaskOptions { skip_values, second_run, ..usual };
         let (verdict, outcome) = run.run(run.trial(example, options))?;
         run.count(example, &verdict);
